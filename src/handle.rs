@@ -1,0 +1,161 @@
+//! The way in for any tokio program.
+
+use std::{future::Future, thread};
+
+use actix::{Addr, Handler, Message};
+use tokio::sync::oneshot;
+
+use crate::{
+    Acquire, AuditEntry, Check, Config, Error, ForceRelease, Grant, Guard, Health, Lease, ListAudit,
+    ListLocks, ListTransactions, ListWaits, Lock, LockManager, Lockable, MarkRollbacking, Page,
+    ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew, SetupError, Shutdown, Stats,
+    Transaction, Wait, Xid,
+    actors::{GetHealth, GetStats, Operation, Ping, STOPPED, Submit},
+};
+
+/// A `Clone + Send` handle to a coordinator.
+///
+/// A request enters the coordinator when its method is *called*, so the requests of one thread
+/// arrive in the order of the calls. Dropping the future of an acquire or a check withdraws it if
+/// it is still unsent; a sent acquire is never undone, because the caller may have repeated it.
+/// Every other write goes ahead whether or not its future is awaited.
+///
+/// When the last handle is dropped, the coordinator finishes its work and stops. Locks stay held.
+#[derive(Clone, Debug)]
+pub struct Locks {
+    manager: Addr<LockManager>,
+}
+
+impl Locks {
+    /// Starts a coordinator on a thread of its own, and creates the schema if there is none.
+    ///
+    /// Dropping the future stops the coordinator again.
+    pub async fn connect(config: Config) -> Result<Self, SetupError> {
+        let (started, manager) = oneshot::channel();
+        let run = move || {
+            actix_rt::System::new().block_on(async {
+                let (alive, stopped) = oneshot::channel();
+                drop(started.send(LockManager::launch(config, Some(alive)).await));
+                stopped.await.ok();
+            });
+        };
+        thread::Builder::new().name("rowlock".into()).spawn(run).map_err(SetupError::thread)?;
+        Ok(manager.await.map_err(SetupError::thread)??.into())
+    }
+
+    /// Takes all of the rows or none.
+    pub fn acquire(&self, request: Acquire) -> impl Future<Output = Result<Grant, Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// Says whether any other xid holds one of the rows.
+    pub fn check(&self, request: Check) -> impl Future<Output = Result<Lockable, Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// Ends one branch's hold on its rows.
+    pub fn release_branch(&self, request: ReleaseBranch) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// Frees every row of an xid.
+    pub fn release_transaction(&self, request: ReleaseTransaction) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// Frees some rows of an xid.
+    pub fn release_rows(&self, request: ReleaseRows) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// Marks an xid as undoing its changes, and closes it.
+    pub fn mark_rollbacking(&self, request: MarkRollbacking) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// Extends an xid's lease.
+    pub fn renew(&self, request: Renew) -> impl Future<Output = Result<Lease, Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// Releases and closes an xid on an operator's order, and audits that.
+    pub fn force_release(&self, request: ForceRelease) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+        self.submit(request)
+    }
+
+    /// One page of locks. Dropping the future changes nothing, as with every listing.
+    pub async fn list_locks(&self, request: ListLocks) -> Result<Page<Lock>, Error> {
+        self.ask(request).await
+    }
+
+    /// One page of the transactions that hold locks. It reads all locks unless an xid is given.
+    pub async fn list_transactions(
+        &self,
+        request: ListTransactions,
+    ) -> Result<Page<Transaction>, Error> {
+        self.ask(request).await
+    }
+
+    /// The requests that are waiting in this coordinator.
+    pub async fn list_waits(&self, request: ListWaits) -> Result<Vec<Wait>, Error> {
+        self.ask(request).await
+    }
+
+    /// One page of the audit trail.
+    pub async fn list_audit(&self, request: ListAudit) -> Result<Page<AuditEntry>, Error> {
+        self.ask(request).await
+    }
+
+    /// A guard for the locks of one xid. See [`Guard`] for what dropping it means.
+    pub fn guard(&self, xid: Xid) -> Guard {
+        Guard::new(self.clone(), xid)
+    }
+
+    /// Succeeds if the coordinator is admitting requests and a writable database answers.
+    /// It takes two seconds at most, and dropping the future changes nothing.
+    pub async fn ready(&self) -> Result<(), Error> {
+        self.ask(Ping).await
+    }
+
+    /// This coordinator's counters, without asking the database. Dropping the future changes nothing.
+    pub async fn stats(&self) -> Result<Stats, Error> {
+        self.ask(GetStats).await
+    }
+
+    /// The state of the table and its database. Dropping the future changes nothing.
+    pub async fn health(&self) -> Result<Health, Error> {
+        self.ask(GetHealth).await
+    }
+
+    /// Stops the coordinator as [`Shutdown`] describes, for all clones of this handle.
+    /// Once the future has been polled, dropping it only stops the waiting.
+    pub async fn shutdown(&self) {
+        let (message, drained) = Shutdown::watched();
+        self.manager.do_send(message);
+        drained.await.ok();
+    }
+
+    // `Addr::send` would skip a release whose future is dropped while the message is queued.
+    fn submit<R: Operation>(&self, request: R) -> impl Future<Output = Result<R::Output, Error>> + Send + use<R> {
+        let (message, answer) = Submit::new(request);
+        self.manager.do_send(message);
+        // An admitted request is answered even by a manager that panics.
+        async { answer.await.unwrap_or_else(|_| Err(Error::unavailable(STOPPED))) }
+    }
+
+    async fn ask<M, T>(&self, message: M) -> Result<T, Error>
+    where
+        M: Message<Result = Result<T, Error>> + Send + 'static,
+        T: Send,
+        LockManager: Handler<M>,
+    {
+        self.manager.send(message).await.unwrap_or_else(|_| Err(Error::unavailable(STOPPED)))
+    }
+}
+
+/// A handle to a coordinator that runs in the caller's own actix system.
+impl From<Addr<LockManager>> for Locks {
+    fn from(manager: Addr<LockManager>) -> Self {
+        Self { manager }
+    }
+}

@@ -1,0 +1,42 @@
+//! A global row-lock coordinator on PostgreSQL: the lock that Apache Seata's AT mode takes on each
+//! changed row.
+//!
+//! There are two ways in, over the same request types. [`Locks`] is a handle for any tokio
+//! program, and [`LockManager`] is an actor for an actix system of your own.
+//!
+//! ```no_run
+//! use rowlock::{Acquire, Config, Locks, ReleaseTransaction, Xid};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let locks = Locks::connect(Config::new("postgres://localhost/locks")).await?;
+//! let xid: Xid = "10.0.0.1:8091:2018302".parse()?;
+//! locks.acquire(Acquire::new(xid.clone(), 1, "shop".parse()?, "orders:1,2".parse()?)).await?;
+//! locks.release_transaction(ReleaseTransaction::new(xid)).await?;
+//! # Ok(()) }
+//! ```
+
+#![warn(missing_docs)]
+
+mod actors;
+mod config;
+mod guard;
+mod handle;
+mod model;
+mod schedule;
+mod store;
+
+pub use actors::{LockManager, Shutdown};
+pub use config::Config;
+pub use guard::Guard;
+pub use handle::Locks;
+pub use model::{
+    Acquire, AuditEntry, BranchId, Check, CloseReason, Edge, Error, Filter, ForceRelease, Grant,
+    Health, KeyMode, Lease, ListAudit, ListLocks, ListTransactions, ListWaits, Lock, Lockable,
+    MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
+    Resource, Rows, Stats, Status, Transaction, Wait, Xid,
+};
+pub use store::{Migration, SetupError};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

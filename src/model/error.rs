@@ -1,0 +1,213 @@
+//! Refusals. Each says who, what and what next.
+
+use std::fmt;
+
+use super::{Edge, Lock, MAX_HOLDERS, Status, Xid};
+
+/// Why a request was not carried out, or may not have been.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Another xid holds one of the rows. Retry, wait or give up.
+    #[error("{}; retry or give up", first_of(holders))]
+    #[non_exhaustive]
+    Conflict {
+        /// At most 16 of the locks in the way, rollbacking ones first.
+        holders: Vec<Lock>,
+    },
+    /// A holder is rolling back and needs the caller's local row lock. Roll back locally now.
+    #[error("{}; roll back your local transaction now, it blocks that rollback", first_of(holders))]
+    #[non_exhaustive]
+    FailFast {
+        /// At most 16 of the locks in the way, rollbacking ones first.
+        holders: Vec<Lock>,
+    },
+    /// The request was the newest in a cycle of waiters. Roll the transaction back.
+    #[error("deadlock: {}; roll the transaction back", all_of(cycle))]
+    #[non_exhaustive]
+    Deadlock {
+        /// Every edge of the cycle, starting with this request's.
+        cycle: Vec<Edge>,
+    },
+    /// A release of the same xid overtook the request, which took nothing.
+    #[error("cancelled by a release of its own transaction; nothing was taken")]
+    Cancelled,
+    /// The transaction is over. Stop.
+    #[error("{xid} is closed: {}; stop, the transaction is over", reason.explained())]
+    #[non_exhaustive]
+    Closed {
+        /// The closed transaction.
+        xid: Xid,
+        /// What closed it.
+        reason: CloseReason,
+    },
+    /// There is no lease to renew.
+    #[error("{xid} has no lease: it asked for none, holds no rows or is rolling back; stop renewing")]
+    #[non_exhaustive]
+    NoLease {
+        /// The transaction without a lease.
+        xid: Xid,
+    },
+    /// The request is malformed. Fix it.
+    #[error("invalid {field}: {problem}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The field at fault, by its name in the HTTP interface.
+        field: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// The request is past a limit. Send less, or raise the setting.
+    #[error("{what} is over the limit of {limit}; send less, or raise {setting}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// What was measured.
+        what: &'static str,
+        /// The setting that holds the limit.
+        setting: &'static str,
+        /// Its value.
+        limit: usize,
+    },
+    /// Too much is in flight. Nothing changed, so retry.
+    #[error("overloaded: {setting} is {limit}; nothing changed, retry shortly")]
+    #[non_exhaustive]
+    Overloaded {
+        /// The setting that holds the limit.
+        setting: &'static str,
+        /// Its value.
+        limit: usize,
+    },
+    /// The database or the coordinator is not serving. Nothing changed, so retry.
+    #[error("unavailable: {cause}; nothing changed, retry")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What failed.
+        cause: String,
+    },
+    /// The request may or may not have taken effect. Repeat it, or release with `close`.
+    #[error("outcome unknown: {cause}; repeat the request, or release the transaction with close")]
+    #[non_exhaustive]
+    OutcomeUnknown {
+        /// What failed.
+        cause: String,
+    },
+}
+
+impl Error {
+    /// The refusal's name on the wire and in metrics, such as `fail_fast`.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Conflict { .. } => "conflict",
+            Self::FailFast { .. } => "fail_fast",
+            Self::Deadlock { .. } => "deadlock",
+            Self::Cancelled => "cancelled",
+            Self::Closed { .. } => "closed",
+            Self::NoLease { .. } => "no_lease",
+            Self::Invalid { .. } => "invalid",
+            Self::TooLarge { .. } => "too_large",
+            Self::Overloaded { .. } => "overloaded",
+            Self::Unavailable { .. } => "unavailable",
+            Self::OutcomeUnknown { .. } => "outcome_unknown",
+        }
+    }
+
+    /// The locks in the way of a `Conflict` or `FailFast`. Other refusals have none.
+    pub fn holders(&self) -> &[Lock] {
+        match self {
+            Self::Conflict { holders } | Self::FailFast { holders } => holders,
+            _ => &[],
+        }
+    }
+
+    /// The refusal of an acquire that found `holders`, rollbacking ones first, in its way.
+    pub(crate) fn held(mut holders: Vec<Lock>, auto_commit: bool) -> Self {
+        holders.truncate(MAX_HOLDERS);
+        if !auto_commit && holders[0].status == Status::Rollbacking {
+            Self::FailFast { holders }
+        } else {
+            Self::Conflict { holders }
+        }
+    }
+
+    pub(crate) fn invalid(field: &'static str, problem: impl Into<String>) -> Self {
+        Self::Invalid { field, problem: problem.into() }
+    }
+
+    pub(crate) fn unavailable(cause: impl Into<String>) -> Self {
+        Self::Unavailable { cause: cause.into() }
+    }
+
+    /// A failure that changed nothing, unless the request `may_have_applied`.
+    pub(crate) fn failed(cause: impl Into<String>, may_have_applied: bool) -> Self {
+        if may_have_applied {
+            Self::OutcomeUnknown { cause: cause.into() }
+        } else {
+            Self::unavailable(cause)
+        }
+    }
+
+    pub(crate) fn within(
+        what: &'static str,
+        size: usize,
+        setting: &'static str,
+        limit: usize,
+    ) -> Result<(), Self> {
+        if size > limit {
+            return Err(Self::TooLarge { what, setting, limit });
+        }
+        Ok(())
+    }
+}
+
+fn first_of(holders: &[Lock]) -> String {
+    match holders {
+        [] => "a row is held".to_owned(),
+        [only] => only.to_string(),
+        [first, ..] => format!("{first}, and other rows are held too"),
+    }
+}
+
+fn all_of(cycle: &[Edge]) -> String {
+    cycle.iter().map(Edge::to_string).collect::<Vec<_>>().join("; ")
+}
+
+/// What closed a transaction. `Display` gives the name on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CloseReason {
+    /// It was marked rollbacking.
+    Rollbacking,
+    /// It was released with `close`.
+    Released,
+    /// Its lease lapsed, and its locks are gone.
+    Expired,
+    /// An operator released it, and its locks are gone.
+    Forced,
+}
+
+impl CloseReason {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        let all = [Self::Rollbacking, Self::Released, Self::Expired, Self::Forced];
+        all.into_iter().find(|reason| reason.to_string() == name)
+    }
+
+    fn explained(self) -> &'static str {
+        match self {
+            Self::Rollbacking => "it was marked rollbacking",
+            Self::Released => "it was released with close",
+            Self::Expired => "its lease lapsed and its locks were released",
+            Self::Forced => "an operator released its locks",
+        }
+    }
+}
+
+impl fmt::Display for CloseReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Rollbacking => "rollbacking",
+            Self::Released => "released",
+            Self::Expired => "expired",
+            Self::Forced => "forced",
+        })
+    }
+}

@@ -1,0 +1,108 @@
+//! Names of transactions, branches and resources, valid by construction.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use super::{
+    Error, Shown, mask,
+    text::{SEPARATOR, required},
+};
+
+/// A global transaction: any non-empty text. Two callers with one xid are one holder.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Xid(Arc<str>);
+
+impl Xid {
+    /// The xid as it was given.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// An xid read from the table, where another writer may have left it empty.
+    pub(crate) fn stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    /// The number that ends one of Seata's xids, such as `10.0.0.1:8091:2018302`.
+    pub(crate) fn transaction_id(&self) -> Option<i64> {
+        self.0.rsplit_once(':')?.1.parse().ok()
+    }
+}
+
+impl FromStr for Xid {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        required("xid", text)?;
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Xid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Shown(&self.0).fmt(f)
+    }
+}
+
+/// One local transaction of an xid. It means nothing without that xid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BranchId(i64);
+
+impl From<i64> for BranchId {
+    fn from(id: i64) -> Self {
+        Self(id)
+    }
+}
+
+impl From<BranchId> for i64 {
+    fn from(id: BranchId) -> Self {
+        id.0
+    }
+}
+
+impl fmt::Display for BranchId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One database, named by opaque text such as a JDBC URL. Every RM must spell it alike.
+///
+/// `Display` and `Debug` mask any password in it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Resource(Arc<str>);
+
+impl Resource {
+    /// The name with its password, for the table alone.
+    pub(crate) fn unmasked(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn masked(&self) -> String {
+        mask(&self.0).into_owned()
+    }
+}
+
+impl FromStr for Resource {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        required("resource_id", text)?;
+        if text.contains(SEPARATOR) {
+            let problem = "it contains ^^^, which separates the parts of a row key";
+            return Err(Error::invalid("resource_id", problem));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Shown(&mask(&self.0)).fmt(f)
+    }
+}
+
+impl fmt::Debug for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Resource").field(&mask(&self.0)).finish()
+    }
+}

@@ -1,0 +1,96 @@
+//! The limits on one request and on all that are in flight.
+
+use std::time::Duration;
+
+use super::{
+    Acquire, Check, Error, ForceRelease, KeyMode, ReleaseRows, Renew, Request,
+    text::{SEPARATOR, required, without_nul},
+};
+
+/// Longer than any use, and short enough that no clock overflows.
+const MAX_LEASE: Duration = Duration::from_secs(366 * 24 * 60 * 60);
+
+/// A reason is a note for the next operator, not a report.
+const MAX_REASON_BYTES: usize = 4096;
+
+/// [`Config`](crate::Config) says what each of these means, and why it has its default.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub max_rows: usize,
+    pub max_row_key_bytes: usize,
+    pub max_xid_bytes: usize,
+    pub max_wait: Duration,
+    pub max_requests_in_flight: usize,
+    pub max_rows_in_flight: usize,
+    pub request_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_rows: 200_000,
+            max_row_key_bytes: 2000,
+            max_xid_bytes: 256,
+            max_wait: Duration::from_secs(60),
+            max_requests_in_flight: 32_768,
+            max_rows_in_flight: 1_000_000,
+            request_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Limits {
+    /// Spells the rows as the table does, and refuses whatever could fail a batch.
+    pub fn prepare(&self, request: &mut Request, mode: KeyMode) -> Result<(), Error> {
+        if let Request::Acquire(Acquire { resource, rows, .. })
+        | Request::Check(Check { resource, rows, .. })
+        | Request::ReleaseRows(ReleaseRows { resource, rows, .. }) = request
+        {
+            rows.respell(mode);
+            Error::within("the number of rows", rows.len(), "max_rows", self.max_rows)?;
+            let longest = rows.iter().map(|(table, pk)| table.len() + pk.len()).max();
+            let bytes = resource.unmasked().len() + 2 * SEPARATOR.len() + longest.unwrap_or(0);
+            let limit = self.max_row_key_bytes;
+            Error::within("a row key's size in bytes", bytes, "max_row_key_bytes", limit)?;
+        }
+        if let Some(xid) = request.xid() {
+            self.label("the xid's size in bytes", xid.as_str())?;
+        }
+        if request.wait() > self.max_wait {
+            let limit = usize::try_from(self.max_wait.as_millis()).unwrap_or(usize::MAX);
+            return Err(Error::TooLarge { what: "wait_ms", setting: "max_wait", limit });
+        }
+        match request {
+            Request::Acquire(Acquire { owner, lease, .. }) => {
+                if let Some(owner) = owner {
+                    without_nul("owner", owner)?;
+                    self.label("the owner's size in bytes", owner)?;
+                }
+                lease.map_or(Ok(()), check_lease)
+            }
+            Request::Renew(Renew { lease, .. }) => check_lease(*lease),
+            Request::ForceRelease(ForceRelease { operator, reason, .. }) => {
+                required("operator", operator.trim())?;
+                self.label("the operator's size in bytes", operator)?;
+                required("reason", reason.trim())?;
+                if reason.len() > MAX_REASON_BYTES {
+                    let problem = format!("it is longer than {MAX_REASON_BYTES} bytes");
+                    return Err(Error::invalid("reason", problem));
+                }
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn label(&self, what: &'static str, text: &str) -> Result<(), Error> {
+        Error::within(what, text.len(), "max_xid_bytes", self.max_xid_bytes)
+    }
+}
+
+fn check_lease(lease: Duration) -> Result<(), Error> {
+    if !(Duration::from_millis(1)..=MAX_LEASE).contains(&lease) {
+        return Err(Error::invalid("lease_ms", "it must be between 1 ms and a year"));
+    }
+    Ok(())
+}

@@ -1,0 +1,255 @@
+//! Questions about what is held, who waits and what was ended by force.
+
+use std::{
+    time::{Duration, SystemTime},
+};
+
+use super::{BranchId, Edge, Error, Resource, Status, Xid, text::without_nul};
+
+/// Chooses locks. Its conditions combine freely, and the default matches every lock.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Filter {
+    pub(crate) xid: Option<Xid>,
+    pub(crate) transaction_id: Option<i64>,
+    pub(crate) branch_id: Option<BranchId>,
+    pub(crate) resource: Option<Resource>,
+    pub(crate) table: Option<String>,
+    pub(crate) pk: Option<String>,
+    pub(crate) owner: Option<String>,
+    pub(crate) status: Option<Status>,
+    pub(crate) older_than: Option<Duration>,
+}
+
+impl Filter {
+    /// Locks held by this xid.
+    pub fn xid(mut self, xid: Xid) -> Self {
+        self.xid = Some(xid);
+        self
+    }
+
+    /// Locks held under this number of Seata's.
+    pub fn transaction_id(mut self, transaction_id: i64) -> Self {
+        self.transaction_id = Some(transaction_id);
+        self
+    }
+
+    /// Locks that this branch holds, also where it re-entered them.
+    pub fn branch_id(mut self, branch_id: impl Into<BranchId>) -> Self {
+        self.branch_id = Some(branch_id.into());
+        self
+    }
+
+    /// Locks in this resource, given in full or masked as replies show it.
+    pub fn resource(mut self, resource: Resource) -> Self {
+        self.resource = Some(resource);
+        self
+    }
+
+    /// Locks in this table.
+    pub fn table(mut self, table: impl Into<String>) -> Self {
+        self.table = Some(table.into());
+        self
+    }
+
+    /// Locks on this primary key.
+    pub fn pk(mut self, pk: impl Into<String>) -> Self {
+        self.pk = Some(pk.into());
+        self
+    }
+
+    /// Locks taken with this owner label.
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.owner = Some(owner.into());
+        self
+    }
+
+    /// Locks in this state.
+    pub fn status(mut self, status: Status) -> Self {
+        self.status = Some(status);
+        self
+    }
+
+    /// Locks that have been held for at least this long.
+    pub fn older_than(mut self, age: Duration) -> Self {
+        self.older_than = Some(age);
+        self
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        [("table", &self.table), ("pk", &self.pk), ("owner", &self.owner)]
+            .into_iter()
+            .try_for_each(|(field, text)| without_nul(field, text.as_deref().unwrap_or("")))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Paging {
+    limit: Option<usize>,
+    pub after: Option<String>,
+}
+
+impl Paging {
+    pub fn limit(&self) -> Result<usize, Error> {
+        match self.limit.unwrap_or(100) {
+            limit @ 1..=1000 => Ok(limit),
+            _ => Err(Error::invalid("limit", "it must be between 1 and 1000")),
+        }
+    }
+}
+
+/// Lists locks, in the order of their row keys.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct ListLocks {
+    pub(crate) filter: Filter,
+    pub(crate) paging: Paging,
+}
+
+impl ListLocks {
+    /// The first page of the locks that match.
+    pub fn new(filter: Filter) -> Self {
+        Self { filter, paging: Paging::default() }
+    }
+}
+
+/// Lists the transactions that hold locks, oldest first.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct ListTransactions {
+    pub(crate) filter: Filter,
+    pub(crate) paging: Paging,
+}
+
+impl ListTransactions {
+    /// The first page of the transactions with at least one lock that matches.
+    pub fn new(filter: Filter) -> Self {
+        Self { filter, paging: Paging::default() }
+    }
+}
+
+/// Lists forced releases and expiries, newest first.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct ListAudit {
+    pub(crate) xid: Option<Xid>,
+    pub(crate) paging: Paging,
+}
+
+impl ListAudit {
+    /// The first page of the whole trail.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Only the entries of this xid.
+    pub fn xid(mut self, xid: Xid) -> Self {
+        self.xid = Some(xid);
+        self
+    }
+}
+
+macro_rules! paged {
+    ($($listing:ty),*) => {$(
+        impl $listing {
+            /// The size of a page, from 1 to 1,000. The default is 100.
+            pub fn limit(mut self, limit: usize) -> Self {
+                self.paging.limit = Some(limit);
+                self
+            }
+
+            /// Goes on from the [`Page::next`] of an earlier page.
+            pub fn after(mut self, cursor: impl Into<String>) -> Self {
+                self.paging.after = Some(cursor.into());
+                self
+            }
+        }
+    )*};
+}
+
+paged!(ListLocks, ListTransactions, ListAudit);
+
+/// Lists the requests that are waiting in this coordinator, in arrival order.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a request does nothing until it is sent"]
+#[non_exhaustive]
+pub struct ListWaits {}
+
+impl ListWaits {
+    /// All of them.
+    pub fn new() -> Self {
+        Self {}
+    }
+}
+
+/// One page of a listing.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// What is on it.
+    pub items: Vec<T>,
+    /// The cursor of the next page, if there is one. It works on every coordinator of the table.
+    pub next: Option<String>,
+}
+
+/// An xid that holds locks.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Transaction {
+    /// The holder.
+    pub xid: Xid,
+    /// Seata's number for it.
+    pub transaction_id: Option<i64>,
+    /// How many rows it holds, in all resources.
+    pub rows: u64,
+    /// Whether it is rolling back.
+    pub status: Status,
+    /// One of the owner labels on its locks.
+    pub owner: Option<String>,
+    /// When its oldest lock was taken.
+    pub since: SystemTime,
+    /// How long ago that was, by the database's clock.
+    pub age: Duration,
+    /// What is left of its lease, if it has one.
+    pub lease: Option<Duration>,
+}
+
+/// A request that is waiting for rows.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Wait {
+    /// Its transaction. A check need not name one.
+    pub xid: Option<Xid>,
+    /// The branch of an acquire. A check has none.
+    pub branch_id: Option<BranchId>,
+    /// The owner label of an acquire.
+    pub owner: Option<String>,
+    /// The resource, with any password masked.
+    pub resource_id: String,
+    /// At most 16 of the rows in its way, as last seen. None, while a row is changing hands.
+    pub blocked_by: Vec<Edge>,
+    /// How long it has waited.
+    pub waited: Duration,
+    /// How much longer it will wait.
+    pub remaining: Duration,
+}
+
+/// The record of a transaction whose locks were ended by an operator or by its lease.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct AuditEntry {
+    /// The transaction.
+    pub xid: Xid,
+    /// [`Forced`](super::CloseReason::Forced) or [`Expired`](super::CloseReason::Expired).
+    pub action: super::CloseReason,
+    /// When it happened, by the database's clock.
+    pub at: SystemTime,
+    /// Who gave the order. An expiry has none.
+    pub operator: Option<String>,
+    /// Why.
+    pub reason: String,
+    /// How many rows were freed.
+    pub released: u64,
+    /// The row keys of all of them, with any password masked.
+    pub row_keys: Vec<String>,
+}

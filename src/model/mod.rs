@@ -1,0 +1,35 @@
+//! What callers say and what they are told: ids, rows, requests, answers and errors.
+
+mod answer;
+mod error;
+mod ids;
+mod limits;
+mod listing;
+mod mask;
+mod request;
+mod rows;
+mod stats;
+mod text;
+mod work;
+
+pub use answer::{Edge, Grant, Lease, Lock, Lockable, Released, Status};
+pub use error::{CloseReason, Error};
+pub use ids::{BranchId, Resource, Xid};
+pub use listing::{
+    AuditEntry, Filter, ListAudit, ListLocks, ListTransactions, ListWaits, Page, Transaction, Wait,
+};
+pub use request::{
+    Acquire, Check, ForceRelease, MarkRollbacking, ReleaseBranch, ReleaseRows, ReleaseTransaction,
+    Renew,
+};
+pub use rows::{KeyMode, Rows};
+pub use stats::{Health, Stats};
+
+pub(crate) use answer::{Answer, MAX_HOLDERS};
+pub(crate) use limits::Limits;
+pub(crate) use listing::Paging;
+pub(crate) use mask::{MASK, mask};
+pub(crate) use request::Request;
+pub(crate) use rows::Row;
+pub(crate) use text::Shown;
+pub(crate) use work::{Failure, Holder, Look, MAX_BATCH_ROWS, Outcome, Write};

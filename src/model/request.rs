@@ -1,0 +1,301 @@
+//! The requests that take, test and end locks. Each is also an actix message.
+
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use super::{BranchId, Error, Resource, Rows, Xid};
+
+/// Takes all of the rows for one branch, or none of them.
+///
+/// Repeating it is safe until the caller sends a release.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct Acquire {
+    pub(crate) xid: Xid,
+    pub(crate) branch_id: BranchId,
+    pub(crate) resource: Resource,
+    pub(crate) rows: Rows,
+    pub(crate) transaction_id: Option<i64>,
+    pub(crate) owner: Option<String>,
+    pub(crate) wait: Duration,
+    pub(crate) lease: Option<Duration>,
+    auto_commit: Option<bool>,
+}
+
+impl Acquire {
+    /// An acquire that is refused at once on a conflict, and whose locks never expire.
+    pub fn new(xid: Xid, branch_id: impl Into<BranchId>, resource: Resource, rows: Rows) -> Self {
+        Self {
+            transaction_id: xid.transaction_id(),
+            xid,
+            branch_id: branch_id.into(),
+            resource,
+            rows,
+            owner: None,
+            wait: Duration::ZERO,
+            lease: None,
+            auto_commit: None,
+        }
+    }
+
+    /// Waits up to this long for the rows, in arrival order and holding none of them.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = wait;
+        self
+    }
+
+    /// Gives the xid a lease from the grant on, or extends the one that it has. When the lease
+    /// lapses, **all** of the xid's rows are released, undone or not.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = Some(lease);
+        self
+    }
+
+    /// Says which service or session asked, for whoever is refused because of it.
+    pub fn owner(mut self, owner: impl Into<String>) -> Self {
+        self.owner = Some(owner.into());
+        self
+    }
+
+    /// Seata's number for the transaction. The default is the number after the xid's last `:`.
+    pub fn transaction_id(mut self, transaction_id: i64) -> Self {
+        self.transaction_id = Some(transaction_id);
+        self
+    }
+
+    /// `false` says that the caller is inside a local transaction and holds the rows there, so a
+    /// rollbacking holder is [`Error::FailFast`]. The default is `true`.
+    pub fn auto_commit(mut self, auto_commit: bool) -> Self {
+        self.auto_commit = Some(auto_commit);
+        self
+    }
+
+    /// Reads Seata's `applicationData`, such as `{"autoCommit":false}`.
+    ///
+    /// A flag set directly wins. Text that is no JSON object means the defaults, because real
+    /// clients send such text. `skipCheckLock` changes nothing: there is no separate check to skip.
+    pub fn application_data(mut self, text: &str) -> Result<Self, Error> {
+        let text = text.trim_start_matches('\u{feff}');
+        let data: Map<String, Value> = serde_json::from_str(text).unwrap_or_default();
+        let flag = |name| match data.get(name) {
+            None => Ok(None),
+            Some(&Value::Bool(value)) => Ok(Some(value)),
+            Some(_) => {
+                Err(Error::invalid("application_data", format!("{name} must be true or false")))
+            }
+        };
+        flag("skipCheckLock")?;
+        self.auto_commit = self.auto_commit.or(flag("autoCommit")?);
+        Ok(self)
+    }
+
+    pub(crate) fn is_auto_commit(&self) -> bool {
+        self.auto_commit.unwrap_or(true)
+    }
+}
+
+/// Asks whether any other xid holds one of the rows. It takes nothing and delays nobody.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct Check {
+    pub(crate) xid: Option<Xid>,
+    pub(crate) resource: Resource,
+    pub(crate) rows: Rows,
+    pub(crate) wait: Duration,
+}
+
+impl Check {
+    /// A check that counts every holder and answers at once.
+    pub fn new(resource: Resource, rows: Rows) -> Self {
+        Self { xid: None, resource, rows, wait: Duration::ZERO }
+    }
+
+    /// Leaves out the rows that this xid holds.
+    pub fn xid(mut self, xid: Xid) -> Self {
+        self.xid = Some(xid);
+        self
+    }
+
+    /// Waits up to this long for the rows to come free.
+    pub fn wait(mut self, wait: Duration) -> Self {
+        self.wait = wait;
+        self
+    }
+}
+
+/// Ends one branch's hold on its rows. A row stays held while another branch has it.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct ReleaseBranch {
+    pub(crate) xid: Xid,
+    pub(crate) branch_id: BranchId,
+}
+
+impl ReleaseBranch {
+    /// Needs only the two ids, also after a restart.
+    pub fn new(xid: Xid, branch_id: impl Into<BranchId>) -> Self {
+        Self { xid, branch_id: branch_id.into() }
+    }
+}
+
+/// Frees every row of an xid, in every resource.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct ReleaseTransaction {
+    pub(crate) xid: Xid,
+    pub(crate) close: bool,
+}
+
+impl ReleaseTransaction {
+    /// A plain release, after which the xid may acquire again.
+    pub fn new(xid: Xid) -> Self {
+        Self { xid, close: false }
+    }
+
+    /// Also closes the xid, so that an acquire that arrives late is refused on every coordinator.
+    pub fn close(mut self) -> Self {
+        self.close = true;
+        self
+    }
+}
+
+/// Frees those of the rows that an xid holds, whichever of its branches took them.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct ReleaseRows {
+    pub(crate) xid: Xid,
+    pub(crate) resource: Resource,
+    pub(crate) rows: Rows,
+}
+
+impl ReleaseRows {
+    /// Rows that are free, or held by another xid, are left as they are.
+    pub fn new(xid: Xid, resource: Resource, rows: Rows) -> Self {
+        Self { xid, resource, rows }
+    }
+}
+
+/// Says that an xid is undoing its changes: it is closed, keeps its rows and never expires.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct MarkRollbacking {
+    pub(crate) xid: Xid,
+}
+
+impl MarkRollbacking {
+    /// Send it before the undo starts. [`Error::Closed`] means that the locks are already lost.
+    pub fn new(xid: Xid) -> Self {
+        Self { xid }
+    }
+}
+
+/// Extends an xid's lease. It never shortens one.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct Renew {
+    pub(crate) xid: Xid,
+    pub(crate) lease: Duration,
+}
+
+impl Renew {
+    /// Makes the lease last at least `lease` from now.
+    pub fn new(xid: Xid, lease: Duration) -> Self {
+        Self { xid, lease }
+    }
+}
+
+/// An operator's order: releases and closes an xid, and records that in the audit trail.
+///
+/// Freeing a rollbacking xid can make its undo overwrite newer data.
+#[derive(Clone, Debug)]
+#[must_use = "a request does nothing until it is sent"]
+pub struct ForceRelease {
+    pub(crate) xid: Xid,
+    pub(crate) operator: String,
+    pub(crate) reason: String,
+}
+
+impl ForceRelease {
+    /// `operator` says who gave the order, and `reason` why. Neither may be blank.
+    pub fn new(xid: Xid, operator: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { xid, operator: operator.into(), reason: reason.into() }
+    }
+}
+
+/// Any of the requests, as it travels inside the coordinator.
+#[derive(Clone, Debug)]
+pub(crate) enum Request {
+    Acquire(Acquire),
+    Check(Check),
+    ReleaseBranch(ReleaseBranch),
+    ReleaseTransaction(ReleaseTransaction),
+    ReleaseRows(ReleaseRows),
+    MarkRollbacking(MarkRollbacking),
+    Renew(Renew),
+    ForceRelease(ForceRelease),
+}
+
+impl Request {
+    /// Only a check can be without one.
+    pub fn xid(&self) -> Option<&Xid> {
+        match self {
+            Self::Check(check) => check.xid.as_ref(),
+            Self::Acquire(Acquire { xid, .. })
+            | Self::ReleaseBranch(ReleaseBranch { xid, .. })
+            | Self::ReleaseTransaction(ReleaseTransaction { xid, .. })
+            | Self::ReleaseRows(ReleaseRows { xid, .. })
+            | Self::MarkRollbacking(MarkRollbacking { xid })
+            | Self::Renew(Renew { xid, .. })
+            | Self::ForceRelease(ForceRelease { xid, .. }) => Some(xid),
+        }
+    }
+
+    /// The rows that the request names, if it names any.
+    pub fn rows(&self) -> Option<(&Resource, &Rows)> {
+        match self {
+            Self::Acquire(Acquire { resource, rows, .. })
+            | Self::Check(Check { resource, rows, .. })
+            | Self::ReleaseRows(ReleaseRows { resource, rows, .. }) => Some((resource, rows)),
+            _ => None,
+        }
+    }
+
+    pub fn row_count(&self) -> usize {
+        self.rows().map_or(0, |(_, rows)| rows.len())
+    }
+
+    pub fn wait(&self) -> Duration {
+        match self {
+            Self::Acquire(Acquire { wait, .. }) | Self::Check(Check { wait, .. }) => *wait,
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Whether it asks for rows, and so goes through its resource's queue.
+    pub fn wants_rows(&self) -> bool {
+        matches!(self, Self::Acquire(_) | Self::Check(_))
+    }
+
+    pub fn is_release(&self) -> bool {
+        !self.wants_rows() && !matches!(self, Self::MarkRollbacking(_) | Self::Renew(_))
+    }
+
+    /// Whether this is a release that has the `earlier` request of its xid in its scope.
+    pub fn cancels(&self, earlier: &Self) -> bool {
+        match (self, earlier) {
+            (Self::ReleaseTransaction(_) | Self::ForceRelease(_), Self::Acquire(_)) => true,
+            (Self::ReleaseTransaction(_) | Self::ForceRelease(_), Self::Check(check)) => {
+                !check.wait.is_zero()
+            }
+            (Self::ReleaseBranch(release), Self::Acquire(acquire)) => {
+                release.branch_id == acquire.branch_id
+            }
+            (Self::ReleaseRows(release), Self::Acquire(acquire)) => {
+                release.resource == acquire.resource
+                    && acquire.rows.sorted().iter().any(|row| release.rows.contains(row))
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Figures for metrics and for diagnosis.
+
+use std::time::Duration;
+
+/// What one coordinator is doing, and has done since it started.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests admitted and not yet finished, waiters included.
+    pub requests_in_flight: usize,
+    /// The rows that those requests name.
+    pub rows_in_flight: usize,
+    /// Requests that are waiting for a held row.
+    pub waiters: usize,
+    /// Resources that have a running `Locker`.
+    pub lockers: usize,
+    /// Open connections to the database.
+    pub connections: usize,
+    /// Those of them that are not in use.
+    pub idle_connections: usize,
+    /// Requests answered `deadlock`.
+    pub deadlocks: u64,
+    /// Transactions that this coordinator released because their lease had lapsed.
+    pub expired_leases: u64,
+    /// Batches of writes sent, by size: entry `i` counts those with at most 2<sup>i</sup> requests
+    /// that no earlier entry counts.
+    pub batch_sizes: Vec<u64>,
+    /// The requests in all of those batches.
+    pub batched_requests: u64,
+}
+
+/// The state of the lock table and of its database.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// Rows held. Where counting them is slow, the count is up to a minute old.
+    pub locks: u64,
+    /// The age of the oldest lock, as of the same count.
+    pub oldest_lock: Option<Duration>,
+    /// The age of the oldest transaction that keeps vacuum from removing dead rows, among those
+    /// that this database user may see.
+    pub oldest_snapshot: Option<Duration>,
+    /// The size of the table with its indexes.
+    pub table_bytes: u64,
+    /// PostgreSQL's estimate of the deleted rows that await vacuum.
+    pub dead_rows: u64,
+    /// Whether this database user may vacuum the table.
+    pub may_vacuum: bool,
+    /// The server's `fsync`. Without it a power cut can lose grants.
+    pub fsync: bool,
+    /// The server's `full_page_writes`. Without it a power cut can corrupt the table.
+    pub full_page_writes: bool,
+    /// The session's default `synchronous_commit`. rowlock raises it for its own commits.
+    pub synchronous_commit: String,
+}
