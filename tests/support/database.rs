@@ -1,0 +1,119 @@
+//! A schema of its own for each test, in the PostgreSQL that `ROWLOCK_DATABASE_URL` names.
+
+#![allow(dead_code, reason = "each test crate uses its own part of this file")]
+
+use std::{env, error::Error, thread, time::Duration};
+
+use bb8::ManageConnection;
+use rowlock::{Config, Locks};
+use tokio::time::{sleep, timeout};
+use tokio_postgres::{Client, error::SqlState};
+
+/// How long a test waits for something that must happen. Only a failing test uses it up.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// An empty schema, dropped with everything in it when this value is.
+pub struct Database {
+    url: String,
+    schema: String,
+}
+
+impl Database {
+    /// A schema in the server that all tests share.
+    pub async fn new() -> Self {
+        let url = env::var("ROWLOCK_DATABASE_URL")
+            .expect("the tests need a PostgreSQL: run `make test`, or set ROWLOCK_DATABASE_URL");
+        Self::at(url).await
+    }
+
+    /// A schema in another server.
+    pub async fn at(url: impl Into<String>) -> Self {
+        let schema = format!("test_{:016x}", rand::random::<u64>());
+        let database = Self { url: url.into(), schema };
+        let create = format!("CREATE SCHEMA {}", database.schema);
+        database.client().await.batch_execute(&create).await.expect("the schema is created");
+        database
+    }
+
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The schema's name, which needs no quoting.
+    pub fn schema(&self) -> &str {
+        &self.schema
+    }
+
+    /// The default settings, in this schema.
+    pub fn config(&self) -> Config {
+        Config::new(&self.url).schema(&self.schema)
+    }
+
+    /// Starts one more coordinator.
+    pub async fn locks(&self) -> Locks {
+        Locks::connect(self.config()).await.expect("the coordinator starts")
+    }
+
+    /// A plain connection, on which `lock_table` means the one in this schema.
+    pub async fn client(&self) -> Client {
+        let client = connect(&self.url).await.expect("PostgreSQL accepts a connection");
+        let settings = format!("SET search_path = {0}; SET application_name = {0}", self.schema);
+        client.batch_execute(&settings).await.expect("the session is set up");
+        client
+    }
+
+    async fn remove(&self) -> Result<(), Box<dyn Error>> {
+        let client = connect(&self.url).await?;
+        // A failing test may leave one of its clients in a transaction, which would block the drop.
+        let remove = format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+             WHERE application_name = '{0}' AND state <> 'idle';
+             DROP SCHEMA IF EXISTS {0} CASCADE",
+            self.schema
+        );
+        loop {
+            match client.batch_execute(&remove).await {
+                // A coordinator that is still running locks the tables in another order.
+                Err(error) if error.code() == Some(&SqlState::T_R_DEADLOCK_DETECTED) => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        // The test's runtime cannot be entered from inside itself, so another thread does the work.
+        let remove = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            runtime.block_on(async { timeout(Duration::from_secs(10), self.remove()).await })?
+        };
+        let failure = thread::scope(|scope| {
+            scope.spawn(|| remove().err().map(|error| error.to_string())).join()
+        });
+        if let Ok(Some(error)) = failure {
+            eprintln!("schema {} was left behind: {error}", self.schema);
+        }
+    }
+}
+
+/// A plain connection, made with rowlock's own handling of URLs and TLS.
+pub async fn connect(url: &str) -> Result<Client, Box<dyn Error>> {
+    Ok(Config::new(url).raw_manager().await?.connect().await?)
+}
+
+/// Returns once `condition` holds, and fails the test if it never does.
+#[track_caller]
+pub fn eventually(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    let caller = std::panic::Location::caller();
+    async move {
+        let holds = async {
+            let mut pause = Duration::from_millis(1);
+            while !condition().await {
+                sleep(pause).await;
+                pause = (pause * 2).min(Duration::from_millis(50));
+            }
+        };
+        assert!(timeout(PATIENCE, holds).await.is_ok(), "the condition at {caller} never held");
+    }
+}
