@@ -1,0 +1,60 @@
+//! What the operator decides about the server.
+
+use std::{net::SocketAddr, path::PathBuf};
+
+use anyhow::ensure;
+
+use super::Tokens;
+
+/// The settings of the HTTP server. Those of the coordinator behind it are in `rowlock::Config`.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Who may call. With none, every caller may do everything.
+    pub tokens: Tokens,
+    /// Allows serving without tokens on an address that is not loopback.
+    pub allow_anonymous: bool,
+    /// Serves HTTPS in place of HTTP.
+    pub tls: Option<TlsFiles>,
+    /// The size of a request's body. The default, 32 MiB, leaves 160 bytes for each of `max_rows`.
+    pub max_body_bytes: usize,
+    /// The coordinator's `max_rows`, so that parsing can stop there.
+    pub max_rows: usize,
+}
+
+/// The server's identity, in PEM files.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    /// The certificate, followed by its intermediates.
+    pub cert: PathBuf,
+    /// The private key.
+    pub key: PathBuf,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            tokens: Tokens::default(),
+            allow_anonymous: false,
+            tls: None,
+            max_body_bytes: 32 << 20,
+            max_rows: 200_000,
+        }
+    }
+}
+
+impl Settings {
+    /// Refuses what [`serve`](super::serve) would, so that a caller can ask before it starts a
+    /// database or announces the address.
+    pub fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
+        ensure!(self.max_body_bytes > 0, "max_body_bytes must be at least 1");
+        ensure!(
+            !self.tokens.is_empty()
+                || self.allow_anonymous
+                || address.ip().to_canonical().is_loopback(),
+            "with no tokens, anyone who reaches {address} could release any lock; \
+             set tokens, listen on loopback, or pass --allow-anonymous"
+        );
+        self.tls.as_ref().map(super::tls::load).transpose()?;
+        Ok(())
+    }
+}
