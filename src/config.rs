@@ -175,7 +175,10 @@ fn name(setting: &'static str, name: &str, most: usize) -> Result<(), SetupError
     if is_plain && (1..=most).contains(&name.len()) {
         return Ok(());
     }
-    Err(SetupError::setting(setting, format!("it must be 1 to {most} bytes of letters, digits, _ and -")))
+    Err(SetupError::setting(
+        setting,
+        format!("it must be 1 to {most} bytes of letters, digits, _ and -"),
+    ))
 }
 
 /// Leaves out the URL, which may hold a password.

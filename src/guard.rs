@@ -2,7 +2,7 @@
 
 use std::{
     future::{Future, pending},
-    sync::Mutex,
+    sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -50,15 +50,14 @@ pub struct Guard {
     locks: Locks,
     xid: Xid,
     lease: Option<Duration>,
-    keeper: Mutex<Option<AbortHandle>>,
+    keeper: Mutex<Option<Keeper>>,
     lost: watch::Sender<Option<Error>>,
-    ended: bool,
 }
 
 impl Guard {
     pub(crate) fn new(locks: Locks, xid: Xid) -> Self {
         let (keeper, lost) = (Mutex::new(None), watch::Sender::new(None));
-        Self { locks, xid, lease: None, keeper, lost, ended: false }
+        Self { locks, xid, lease: None, keeper, lost }
     }
 
     /// Puts the locks under a lease, renewed in the background. Call it before the first acquire.
@@ -87,7 +86,7 @@ impl Guard {
         let (lease, asked) = (request.lease, Instant::now());
         let grant = self.locks.acquire(request).await?;
         if grant.fence.is_some() {
-            self.keep(lease, asked).await?;
+            self.keep(lease, asked).await;
         }
         Ok(grant)
     }
@@ -109,8 +108,9 @@ impl Guard {
 
     /// Releases and closes the xid. After a failure, repeat that with
     /// [`Locks::release_transaction`]. Once the future has been polled, the release goes ahead.
-    pub async fn commit(mut self) -> Result<Released, Error> {
-        self.ended = true;
+    pub async fn commit(self) -> Result<Released, Error> {
+        // A renewal that came after the release would report the locks as lost.
+        self.keeper().take();
         self.locks.release_transaction(ReleaseTransaction::new(self.xid.clone()).close()).await
     }
 
@@ -123,49 +123,64 @@ impl Guard {
         self,
         undo: impl Future<Output = Result<(), E>>,
     ) -> Result<Released, E> {
+        // The mark ends the lease, but an operator can still take the rows.
+        if self.keeper().take().is_some() {
+            self.watch(false, watch_rows(self.locks.clone(), self.xid.clone()));
+        }
         self.locks.mark_rollbacking(MarkRollbacking::new(self.xid.clone())).await?;
-        // The mark has ended the lease, but an operator can still take the rows.
-        self.restart(watch_rows(self.locks.clone(), self.xid.clone()));
         undo.await?;
         Ok(self.commit().await?)
     }
 
     /// Starts looking after the rows that were granted to a request made at `asked`.
-    async fn keep(&self, lease: Option<Duration>, mut asked: Instant) -> Result<(), Error> {
+    async fn keep(&self, lease: Option<Duration>, mut asked: Instant) {
         let (locks, xid) = (self.locks.clone(), self.xid.clone());
-        let is_kept = self.keeper.lock().expect("no panic under this lock").is_some();
-        match lease {
-            Some(lease) => {
-                // After a long wait, the time of asking says nothing about when the lease began.
-                if asked.elapsed() > lease / 3 {
-                    asked = Instant::now();
-                    locks.renew(Renew::new(xid.clone(), lease)).await?;
+        let renews = self.keeper().as_ref().map(|keeper| keeper.renews);
+        match (lease, renews) {
+            (Some(lease), None | Some(false)) => {
+                // After a long wait, the time of asking says little about when the lease began.
+                let now = Instant::now();
+                if now - asked > lease / 3
+                    && locks.renew(Renew::new(xid.clone(), lease)).await.is_ok()
+                {
+                    asked = now;
                 }
-                self.restart(renew(locks, xid, lease, asked));
+                self.watch(true, renew(locks, xid, lease, asked));
             }
-            None if is_kept => {}
-            None => self.restart(watch_rows(locks, xid)),
+            (None, None) => self.watch(false, watch_rows(locks, xid)),
+            _ => {}
         }
-        Ok(())
     }
 
-    fn restart(&self, until_lost: impl Future<Output = Error> + Send + 'static) {
+    fn watch(&self, renews: bool, until_lost: impl Future<Output = Error> + Send + 'static) {
         let lost = self.lost.clone();
         let task = tokio::spawn(async move { lost.send_replace(Some(until_lost.await)) });
-        let mut keeper = self.keeper.lock().expect("no panic under this lock");
-        if let Some(previous) = keeper.replace(task.abort_handle()) {
-            previous.abort();
-        }
+        *self.keeper() = Some(Keeper { task: task.abort_handle(), renews });
+    }
+
+    fn keeper(&self) -> MutexGuard<'_, Option<Keeper>> {
+        self.keeper.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let Some(keeper) = self.keeper.get_mut().ok().and_then(Option::take) else { return };
-        keeper.abort();
-        if !self.ended {
+        if self.keeper().take().is_some() {
             tracing::warn!(xid = %self.xid, "guard dropped unfinished: its rows stay held, or lapse with their lease");
         }
+    }
+}
+
+/// The task that renews or watches a guard's rows.
+#[derive(Debug)]
+struct Keeper {
+    task: AbortHandle,
+    renews: bool,
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.task.abort();
     }
 }
 

@@ -6,10 +6,10 @@ use actix::{Addr, Handler, Message};
 use tokio::sync::oneshot;
 
 use crate::{
-    Acquire, AuditEntry, Check, Config, Error, ForceRelease, Grant, Guard, Health, Lease, ListAudit,
-    ListLocks, ListTransactions, ListWaits, Lock, LockManager, Lockable, MarkRollbacking, Page,
-    ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew, SetupError, Shutdown, Stats,
-    Transaction, Wait, Xid,
+    Acquire, AuditEntry, Check, Config, Error, ForceRelease, Grant, Guard, Health, Lease,
+    ListAudit, ListLocks, ListTransactions, ListWaits, Lock, LockManager, Lockable,
+    MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
+    SetupError, Shutdown, Stats, Transaction, Wait, Xid,
     actors::{GetHealth, GetStats, Operation, Ping, STOPPED, Submit},
 };
 
@@ -39,47 +39,71 @@ impl Locks {
                 stopped.await.ok();
             });
         };
-        thread::Builder::new().name("rowlock".into()).spawn(run).map_err(SetupError::thread)?;
-        Ok(manager.await.map_err(SetupError::thread)??.into())
+        thread::Builder::new().name("rowlock".into()).spawn(run).map_err(SetupError::failed)?;
+        Ok(manager.await.map_err(SetupError::failed)??.into())
     }
 
     /// Takes all of the rows or none.
-    pub fn acquire(&self, request: Acquire) -> impl Future<Output = Result<Grant, Error>> + Send + use<> {
+    pub fn acquire(
+        &self,
+        request: Acquire,
+    ) -> impl Future<Output = Result<Grant, Error>> + Send + use<> {
         self.submit(request)
     }
 
     /// Says whether any other xid holds one of the rows.
-    pub fn check(&self, request: Check) -> impl Future<Output = Result<Lockable, Error>> + Send + use<> {
+    pub fn check(
+        &self,
+        request: Check,
+    ) -> impl Future<Output = Result<Lockable, Error>> + Send + use<> {
         self.submit(request)
     }
 
     /// Ends one branch's hold on its rows.
-    pub fn release_branch(&self, request: ReleaseBranch) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+    pub fn release_branch(
+        &self,
+        request: ReleaseBranch,
+    ) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
         self.submit(request)
     }
 
     /// Frees every row of an xid.
-    pub fn release_transaction(&self, request: ReleaseTransaction) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+    pub fn release_transaction(
+        &self,
+        request: ReleaseTransaction,
+    ) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
         self.submit(request)
     }
 
     /// Frees some rows of an xid.
-    pub fn release_rows(&self, request: ReleaseRows) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+    pub fn release_rows(
+        &self,
+        request: ReleaseRows,
+    ) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
         self.submit(request)
     }
 
     /// Marks an xid as undoing its changes, and closes it.
-    pub fn mark_rollbacking(&self, request: MarkRollbacking) -> impl Future<Output = Result<(), Error>> + Send + use<> {
+    pub fn mark_rollbacking(
+        &self,
+        request: MarkRollbacking,
+    ) -> impl Future<Output = Result<(), Error>> + Send + use<> {
         self.submit(request)
     }
 
     /// Extends an xid's lease.
-    pub fn renew(&self, request: Renew) -> impl Future<Output = Result<Lease, Error>> + Send + use<> {
+    pub fn renew(
+        &self,
+        request: Renew,
+    ) -> impl Future<Output = Result<Lease, Error>> + Send + use<> {
         self.submit(request)
     }
 
     /// Releases and closes an xid on an operator's order, and audits that.
-    pub fn force_release(&self, request: ForceRelease) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
+    pub fn force_release(
+        &self,
+        request: ForceRelease,
+    ) -> impl Future<Output = Result<Released, Error>> + Send + use<> {
         self.submit(request)
     }
 
@@ -136,7 +160,10 @@ impl Locks {
     }
 
     // `Addr::send` would skip a release whose future is dropped while the message is queued.
-    fn submit<R: Operation>(&self, request: R) -> impl Future<Output = Result<R::Output, Error>> + Send + use<R> {
+    fn submit<R: Operation>(
+        &self,
+        request: R,
+    ) -> impl Future<Output = Result<R::Output, Error>> + Send + use<R> {
         let (message, answer) = Submit::new(request);
         self.manager.do_send(message);
         // An admitted request is answered even by a manager that panics.

@@ -1,7 +1,8 @@
 //! What a successful request is told.
 
 use std::{
-    fmt, str::FromStr,
+    fmt,
+    str::FromStr,
     time::{Duration, SystemTime},
 };
 
@@ -163,4 +164,30 @@ impl Answer {
         holders.truncate(MAX_HOLDERS);
         Self::Lockable(Lockable { lockable: holders.is_empty(), holders })
     }
+}
+
+macro_rules! typed_answers {
+    ($($variant:pat => $value:expr, $type:ty;)*) => {$(
+        impl FromAnswer for $type {
+            fn from_answer(answer: Answer) -> Self {
+                match answer {
+                    $variant => $value,
+                    other => unreachable!("{other:?} answers another kind of request"),
+                }
+            }
+        }
+    )*};
+}
+
+/// An answer in the type that its request promises.
+pub(crate) trait FromAnswer: Send + 'static {
+    fn from_answer(answer: Answer) -> Self;
+}
+
+typed_answers! {
+    Answer::Grant(it) => it, Grant;
+    Answer::Lockable(it) => it, Lockable;
+    Answer::Released(it) => it, Released;
+    Answer::Lease(it) => it, Lease;
+    Answer::Marked => (), ();
 }

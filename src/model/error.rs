@@ -42,7 +42,9 @@ pub enum Error {
         reason: CloseReason,
     },
     /// There is no lease to renew.
-    #[error("{xid} has no lease: it asked for none, holds no rows or is rolling back; stop renewing")]
+    #[error(
+        "{xid} has no lease: it asked for none, holds no rows or is rolling back; stop renewing"
+    )]
     #[non_exhaustive]
     NoLease {
         /// The transaction without a lease.

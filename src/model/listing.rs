@@ -1,8 +1,6 @@
 //! Questions about what is held, who waits and what was ended by force.
 
-use std::{
-    time::{Duration, SystemTime},
-};
+use std::time::{Duration, SystemTime};
 
 use super::{BranchId, Edge, Error, Resource, Status, Xid, text::without_nul};
 
@@ -250,6 +248,6 @@ pub struct AuditEntry {
     pub reason: String,
     /// How many rows were freed.
     pub released: u64,
-    /// The row keys of all of them, with any password masked.
+    /// Their row keys, with any password masked: the first 1,000, or all if the listing names an xid.
     pub row_keys: Vec<String>,
 }

@@ -25,7 +25,7 @@ pub use request::{
 pub use rows::{KeyMode, Rows};
 pub use stats::{Health, Stats};
 
-pub(crate) use answer::{Answer, MAX_HOLDERS};
+pub(crate) use answer::{Answer, FromAnswer, MAX_HOLDERS};
 pub(crate) use limits::Limits;
 pub(crate) use listing::Paging;
 pub(crate) use mask::{MASK, mask};

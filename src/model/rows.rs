@@ -129,7 +129,8 @@ impl Rows {
     fn from_set(set: BTreeSet<(&str, &str)>) -> Self {
         let mut shared: Option<Arc<str>> = None;
         let rows = set.into_iter().map(|(table, pk)| {
-            let table = shared.take().filter(|last| **last == *table).unwrap_or_else(|| table.into());
+            let table =
+                shared.take().filter(|last| **last == *table).unwrap_or_else(|| table.into());
             shared = Some(table.clone());
             Row { table, pk: pk.into() }
         });

@@ -43,19 +43,39 @@ pub(crate) enum Outcome {
     Missed,
     /// The acquire took nothing, so that another coordinator can have its turn.
     GaveWay,
+    /// The acquire took nothing: one of its rows is in someone's open transaction.
+    Stalled,
     /// It was withdrawn before it was sent.
     Dropped,
 }
 
 /// Why a whole batch has no outcomes.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Failure {
     /// It was rolled back because some request in it met a lock, or a limit, in PostgreSQL.
-    Stalled,
+    #[error("{0}")]
+    Stalled(String),
+    /// It was rolled back by an error that one request may have caused.
+    #[error("{0}")]
+    Rejected(String),
     /// It was rolled back for a reason that a second try will not meet.
-    Interrupted,
-    /// It changed nothing, and neither would a second try.
-    Refused(String),
+    #[error("{0}")]
+    Interrupted(String),
+    /// It was not sent, because there is no connection.
+    #[error("{0}")]
+    Unreachable(String),
     /// It may have committed. Its transaction has provably ended, and can never start again.
+    #[error("{0}")]
     Lost(String),
+}
+
+impl Outcome {
+    /// The answer of a job that is over. One that was dropped has none.
+    pub fn into_answer(self) -> Option<Result<Answer, Error>> {
+        match self {
+            Self::Done(answer) => Some(answer),
+            Self::Dropped => None,
+            other => unreachable!("{other:?} does not end a job"),
+        }
+    }
 }

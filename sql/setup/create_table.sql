@@ -1,0 +1,20 @@
+-- Seata's columns, without their lengths, and three more. Byte order makes the two indexes a
+-- quarter faster than a language's collation does.
+CREATE TABLE {table} (
+    row_key        text COLLATE "C" PRIMARY KEY,
+    xid            text COLLATE "C",
+    transaction_id bigint,
+    branch_id      bigint NOT NULL,
+    resource_id    text COLLATE "C",
+    table_name     text COLLATE "C",
+    pk             text COLLATE "C",
+    status         smallint NOT NULL DEFAULT 0,
+    gmt_create     timestamp(0),
+    gmt_modified   timestamp(0),
+    more_branches  bigint[],
+    owner          text,
+    since          timestamptz DEFAULT now()
+-- Giving pages back takes an exclusive lock, and the next second needs them again.
+) WITH (vacuum_truncate = false);
+
+CREATE INDEX {name_xid} ON {table} (xid);

@@ -1,0 +1,1 @@
+SELECT key_mode, cursor_key FROM {table_meta}

@@ -1,0 +1,1 @@
+SELECT count(*), {table_micros}(now() - min(since)) FROM {table}

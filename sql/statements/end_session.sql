@@ -1,0 +1,1 @@
+SELECT {table_end_session}($1)

@@ -1,0 +1,1 @@
+SELECT {table_forget}($1, $2, $3)

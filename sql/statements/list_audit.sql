@@ -1,0 +1,6 @@
+SELECT id::text, xid, action, at, operator, reason, cardinality(row_keys),
+       CASE WHEN $1 IS NULL THEN row_keys[:1000] ELSE row_keys END
+FROM {table_audit} a
+WHERE ($1 IS NULL OR xid = $1) AND ($3 IS NULL OR id < $3::bigint)
+ORDER BY a.id DESC
+LIMIT $2

@@ -1,0 +1,18 @@
+SELECT t.since || ' ' || t.xid, t.xid, t.transaction_id, t.row_count, t.status, t.owner, t.since,
+       {table_micros}(now() - timestamptz 'epoch') - t.since,
+       (SELECT {table_micros}(expires_at - now()) FROM {table_leases} WHERE xid = t.xid)
+FROM (
+    SELECT * FROM (
+        SELECT coalesce(l.xid::text, '') COLLATE "C" AS xid, max(l.transaction_id) AS transaction_id,
+               count(*) AS row_count, max(l.status)::integer AS status, max(l.owner) AS owner,
+               coalesce({table_micros}(min(l.since) - timestamptz 'epoch'), 0) AS since
+        FROM {table} l
+        WHERE $1 IS NULL OR l.xid = $1
+        GROUP BY l.xid
+        HAVING bool_or({matches})
+    ) AS matching
+    WHERE $11 IS NULL OR (since, xid) > (split_part($11, ' ', 1)::bigint, substr($11, strpos($11, ' ') + 1))
+    ORDER BY since, xid
+    LIMIT $10
+) t
+ORDER BY t.since, t.xid

@@ -1,0 +1,143 @@
+//! The actor that takes batches to the store, and outcomes back to whoever sent the jobs.
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use actix::{
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message,
+    MessageResult, WrapFuture,
+};
+
+use super::{Flush, Flushing, Uplink, locker::Locker, one_way};
+use crate::{
+    model::{Failure, Outcome},
+    schedule::{Backlog, Batch, Job, Work},
+    store::Store,
+};
+
+/// How long a withdrawn job can stay behind busy lanes, with its xid's release waiting for it.
+const PURGE_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Jobs from a Locker, or from the manager if there is none.
+pub(super) struct Jobs {
+    pub jobs: Vec<Job>,
+    pub locker: Option<Addr<Locker>>,
+}
+
+pub(super) struct Settled(pub Job, pub Outcome);
+
+/// Stops an actor, whatever it still has in flight.
+pub(super) struct Halt;
+
+one_way!(Jobs, Settled, Halt);
+
+pub(super) struct GetBatchSizes;
+
+#[derive(Clone, Default)]
+pub(super) struct BatchSizes {
+    /// By power of two.
+    pub counts: [u64; 9],
+    pub requests: u64,
+}
+
+impl Message for GetBatchSizes {
+    type Result = BatchSizes;
+}
+
+type Sender = Option<Rc<Addr<Locker>>>;
+
+pub(super) struct Dispatcher {
+    backlog: Backlog<Sender>,
+    store: Arc<Store>,
+    manager: Uplink,
+    flushing: Flushing,
+    is_purging: bool,
+    sizes: BatchSizes,
+}
+
+impl Dispatcher {
+    pub fn new(store: Arc<Store>, writers: usize, manager: Uplink) -> Self {
+        let (flushing, sizes) = Default::default();
+        Self { backlog: Backlog::new(writers), store, manager, flushing, is_purging: false, sizes }
+    }
+
+    fn send(&mut self, batch: Batch<Sender>, ctx: &mut Context<Self>) {
+        if let Some(size) = batch.writes() {
+            self.sizes.counts[size.next_power_of_two().ilog2() as usize] += 1;
+            self.sizes.requests += size as u64;
+        }
+        let store = self.store.clone();
+        let run = async move {
+            let result = match batch.work() {
+                Work::Writes(writes) => store.write(&writes, batch.losses()).await,
+                Work::Looks(looks) => store.look(&looks, batch.losses()).await,
+            };
+            (batch, result)
+        };
+        ctx.spawn(run.into_actor(self).map(|(batch, result), this, ctx| {
+            match &result {
+                Err(Failure::Rejected(cause)) => {
+                    tracing::warn!("the database rejected a batch: {cause}")
+                }
+                Err(failure) => tracing::debug!("a batch failed: {failure}"),
+                Ok(_) => {}
+            }
+            this.backlog.settle(batch, result);
+            this.flushing.request(ctx);
+        }));
+    }
+}
+
+impl Actor for Dispatcher {
+    type Context = Context<Self>;
+}
+
+impl Handler<Jobs> for Dispatcher {
+    type Result = ();
+
+    fn handle(&mut self, Jobs { jobs, locker }: Jobs, ctx: &mut Context<Self>) {
+        let sender = locker.map(Rc::new);
+        jobs.into_iter().for_each(|job| self.backlog.push(job, sender.clone()));
+        self.flushing.request(ctx);
+    }
+}
+
+impl Handler<Flush> for Dispatcher {
+    type Result = ();
+
+    fn handle(&mut self, _: Flush, ctx: &mut Context<Self>) {
+        self.flushing.begin();
+        while let Some(batch) = self.backlog.next_batch() {
+            self.send(batch, ctx);
+        }
+        for (sender, job, outcome) in self.backlog.take_finished() {
+            match sender {
+                Some(locker) => locker.do_send(Settled(job, outcome)),
+                None => self.manager.send(Settled(job, outcome)),
+            }
+        }
+        if !self.backlog.is_empty() && !self.is_purging {
+            self.is_purging = true;
+            ctx.run_later(PURGE_INTERVAL, |this, ctx| {
+                this.is_purging = false;
+                this.backlog.purge();
+                this.flushing.request(ctx);
+            });
+        }
+    }
+}
+
+impl Handler<GetBatchSizes> for Dispatcher {
+    type Result = MessageResult<GetBatchSizes>;
+
+    fn handle(&mut self, _: GetBatchSizes, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(self.sizes.clone())
+    }
+}
+
+impl Handler<Halt> for Dispatcher {
+    type Result = ();
+
+    fn handle(&mut self, _: Halt, ctx: &mut Context<Self>) {
+        ctx.stop();
+    }
+}

@@ -1,0 +1,212 @@
+//! The messages that callers send to the [`LockManager`].
+
+use std::time::Instant;
+
+use actix::{
+    ActorFutureExt, AsyncContext, Context, Handler, Message, ResponseFuture, dev::MessageResponse,
+};
+use tokio::sync::oneshot;
+
+use super::{LockManager, STOPPED, dispatcher::GetBatchSizes, one_way};
+use crate::{
+    model::{
+        Acquire, AuditEntry, Check, Error, ForceRelease, FromAnswer, Grant, Health, Lease,
+        ListAudit, ListLocks, ListTransactions, ListWaits, Lock, Lockable, MarkRollbacking, Page,
+        ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew, Request, Stats,
+        Transaction, Wait,
+    },
+    schedule::Caller,
+    store::Store,
+};
+
+/// A request that goes through the ledger.
+pub(crate) trait Operation {
+    type Output: FromAnswer;
+
+    fn into_request(self) -> Request;
+}
+
+/// A request with its caller's reply channel.
+pub(crate) struct Submit(Request, Option<Box<dyn Caller>>);
+
+one_way!(Submit);
+
+impl Submit {
+    pub fn new<R: Operation>(request: R) -> (Self, oneshot::Receiver<Result<R::Output, Error>>) {
+        let (caller, answer) = oneshot::channel();
+        (Self(request.into_request(), Some(Box::new(caller))), answer)
+    }
+}
+
+impl Handler<Submit> for LockManager {
+    type Result = ();
+
+    fn handle(&mut self, Submit(request, caller): Submit, ctx: &mut Context<Self>) {
+        self.ledger.admit(request, caller, Instant::now());
+        self.flush_soon(ctx);
+    }
+}
+
+/// A reply that the ledger will give. actix hands over the caller's channel only after the handler
+/// has returned, so the request is admitted then: before the next message is read.
+pub struct Later(Request);
+
+macro_rules! operations {
+    ($($request:ident -> $output:ty,)*) => {$(
+        impl Operation for $request {
+            type Output = $output;
+
+            fn into_request(self) -> Request {
+                Request::$request(self)
+            }
+        }
+
+        impl Message for $request {
+            type Result = Result<$output, Error>;
+        }
+
+        impl Handler<$request> for LockManager {
+            type Result = Later;
+
+            fn handle(&mut self, request: $request, _: &mut Context<Self>) -> Later {
+                Later(request.into_request())
+            }
+        }
+    )*};
+}
+
+operations! {
+    Acquire -> Grant,
+    Check -> Lockable,
+    ReleaseBranch -> Released,
+    ReleaseTransaction -> Released,
+    ReleaseRows -> Released,
+    MarkRollbacking -> (),
+    Renew -> Lease,
+    ForceRelease -> Released,
+}
+
+impl<M, T> MessageResponse<LockManager, M> for Later
+where
+    M: Message<Result = Result<T, Error>>,
+    T: FromAnswer,
+{
+    fn handle(self, ctx: &mut Context<LockManager>, caller: Option<oneshot::Sender<M::Result>>) {
+        let submit = Submit(self.0, caller.map(|it| Box::new(it) as _));
+        ctx.wait(
+            actix::fut::ready(())
+                .map(move |(), manager: &mut LockManager, ctx| manager.handle(submit, ctx)),
+        );
+    }
+}
+
+/// Asks whether the coordinator can serve.
+pub(crate) struct Ping;
+
+pub(crate) struct GetHealth;
+
+pub(crate) struct GetStats;
+
+macro_rules! questions {
+    ($($message:ty => $output:ty: $ask:expr,)*) => {$(
+        impl Message for $message {
+            type Result = Result<$output, Error>;
+        }
+
+        impl Handler<$message> for LockManager {
+            type Result = ResponseFuture<Result<$output, Error>>;
+
+            fn handle(&mut self, message: $message, _: &mut Context<Self>) -> Self::Result {
+                let store = self.running().map(|crew| crew.store.clone());
+                Box::pin(async move { $ask(&*store?, message).await })
+            }
+        }
+    )*};
+}
+
+questions! {
+    ListLocks => Page<Lock>: Store::list_locks,
+    ListTransactions => Page<Transaction>: Store::list_transactions,
+    ListAudit => Page<AuditEntry>: Store::list_audit,
+    Ping => (): async |store: &Store, _| store.ping().await,
+    GetHealth => Health: async |store: &Store, _| store.health().await,
+}
+
+impl Message for ListWaits {
+    type Result = Result<Vec<Wait>, Error>;
+}
+
+impl Handler<ListWaits> for LockManager {
+    type Result = Result<Vec<Wait>, Error>;
+
+    fn handle(&mut self, _: ListWaits, _: &mut Context<Self>) -> Self::Result {
+        self.running().map(|_| self.ledger.waits(Instant::now()))
+    }
+}
+
+impl Message for GetStats {
+    type Result = Result<Stats, Error>;
+}
+
+impl Handler<GetStats> for LockManager {
+    type Result = ResponseFuture<Result<Stats, Error>>;
+
+    fn handle(&mut self, _: GetStats, _: &mut Context<Self>) -> Self::Result {
+        let known = self.running().map(|crew| {
+            let (connections, idle_connections) = crew.store.connection_counts();
+            let (lockers, expired_leases) = (crew.lockers.len(), self.expired_leases);
+            let stats = Stats {
+                connections,
+                idle_connections,
+                lockers,
+                expired_leases,
+                ..self.ledger.stats()
+            };
+            (stats, crew.dispatcher.send(GetBatchSizes))
+        });
+        Box::pin(async {
+            let (stats, sizes) = known?;
+            let sizes = sizes.await.map_err(|_| Error::unavailable(STOPPED))?;
+            Ok(Stats {
+                batch_sizes: sizes.counts.to_vec(),
+                batched_requests: sizes.requests,
+                ..stats
+            })
+        })
+    }
+}
+
+/// Stops the coordinator, and keeps all locks.
+///
+/// Waiters and later requests are answered `unavailable`, and the other admitted requests run their
+/// course. The reply comes when everyone has been answered, so within the request timeout.
+#[derive(Debug, Default)]
+#[must_use = "a message does nothing until it is sent"]
+pub struct Shutdown(Option<oneshot::Sender<()>>);
+
+impl Shutdown {
+    /// The order to stop.
+    pub fn new() -> Self {
+        Self(None)
+    }
+
+    /// An order that stands even if its sender stops waiting for the end.
+    pub(crate) fn watched() -> (Self, oneshot::Receiver<()>) {
+        let (mourner, ended) = oneshot::channel();
+        (Self(Some(mourner)), ended)
+    }
+}
+
+one_way!(Shutdown);
+
+impl Handler<Shutdown> for LockManager {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, Shutdown(watcher): Shutdown, ctx: &mut Context<Self>) -> Self::Result {
+        let (mourner, ended) = oneshot::channel();
+        self.mourners.extend(watcher.into_iter().chain([mourner]));
+        self.ledger.stop("the coordinator is shutting down");
+        self.flush_soon(ctx);
+        Box::pin(async { ended.await.unwrap_or_default() })
+    }
+}

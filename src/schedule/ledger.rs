@@ -1,0 +1,368 @@
+//! Every request from its admission to its answer: the order within each xid, the deadlines, and
+//! whatever concerns more than one resource.
+
+use std::{
+    collections::BTreeMap,
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashSet;
+
+use super::{
+    Caller, Command, Job, Notice,
+    allowance::Allowance,
+    cycles::{Graph, Link},
+    order::Order,
+    ticket::{Id, Ticket},
+};
+use crate::model::{
+    Answer, Error, Grant, KeyMode, Limits, MAX_HOLDERS, Outcome, Released, Request, Resource,
+    Stats, Wait, Xid,
+};
+
+pub(crate) enum Effect {
+    Tell(Resource, Command),
+    /// Its outcome goes to [`Ledger::settle`].
+    Submit(Job),
+}
+
+pub(crate) struct Ledger {
+    limits: Limits,
+    key_mode: KeyMode,
+    entries: BTreeMap<Id, Entry>,
+    arrivals: Id,
+    allowance: Allowance,
+    order: Order,
+    graph: Graph,
+    /// The xids released or marked since the last tick, and in the tick before.
+    ///
+    /// Bob's attempt reads that Ann holds the row, Ann's release commits, and only then do we hear
+    /// that Bob waits for her. Without this he would sleep until the next probe.
+    changed: [HashSet<Xid>; 2],
+    /// Why nothing more is admitted.
+    stopped: Option<&'static str>,
+    deadlocks: u64,
+    effects: Vec<Effect>,
+}
+
+struct Entry {
+    ticket: Arc<Ticket>,
+    has_started: bool,
+    is_waiting: bool,
+    /// Why it was withdrawn. That is its answer, unless an attempt that was already sent decides.
+    withdrawn: Option<Box<Error>>,
+    /// It has been answered, and stays only until its attempt has provably ended.
+    is_overdue: bool,
+}
+
+impl Ledger {
+    pub fn new(limits: Limits, key_mode: KeyMode) -> Self {
+        Self {
+            limits,
+            key_mode,
+            entries: BTreeMap::new(),
+            arrivals: 0,
+            allowance: Allowance::default(),
+            order: Order::default(),
+            graph: Graph::default(),
+            changed: Default::default(),
+            stopped: None,
+            deadlocks: 0,
+            effects: vec![],
+        }
+    }
+
+    pub fn admit(&mut self, mut request: Request, caller: Option<Box<dyn Caller>>, now: Instant) {
+        if let Some(answer) = self.answer_at_once(&mut request).transpose() {
+            return caller.map_or((), |caller| caller.answer(answer));
+        }
+        self.arrivals += 1;
+        let ticket = Arc::new(Ticket::new(self.arrivals, request, now, caller));
+        let entry = Entry {
+            ticket: ticket.clone(),
+            has_started: false,
+            is_waiting: false,
+            withdrawn: None,
+            is_overdue: false,
+        };
+        self.entries.insert(ticket.id, entry);
+        if self.order.enter(&ticket) {
+            return self.start(ticket);
+        }
+        let xid = ticket.xid().expect("only requests with an xid are ordered");
+        if !ticket.request.wants_rows() {
+            let in_scope = self.order.takers(xid).filter(|it| ticket.request.cancels(&it.request));
+            for id in in_scope.map(|it| it.id).collect::<Vec<_>>() {
+                self.withdraw(id, Error::Cancelled);
+            }
+            self.advance(xid);
+        }
+    }
+
+    pub fn hear(&mut self, resource: &Resource, notice: Notice) {
+        match notice {
+            Notice::Done(id, answer) => self.finish(id, answer),
+            Notice::Waiting(id) => {
+                let entry = self.entries.get_mut(&id).expect("it is unfinished");
+                entry.is_waiting = true;
+                let ticket = entry.ticket.clone();
+                self.graph.add_waiter(&ticket);
+                ticket.xid().into_iter().for_each(|xid| self.advance(xid));
+            }
+            Notice::Holder(row, holder) => {
+                if holder.as_ref().is_some_and(|xid| self.changed.iter().any(|it| it.contains(xid)))
+                {
+                    self.tell(resource, Command::Doubt(vec![row.clone()]));
+                }
+                self.graph.set_holder(resource, row, holder);
+            }
+        }
+    }
+
+    pub fn settle(&mut self, job: Job, outcome: Outcome) {
+        if let Job::Write { ticket, .. } = job {
+            return self.finish(ticket.id, outcome.into_answer());
+        }
+        let holders = if let Outcome::Seen(holders) = outcome { holders } else { vec![] };
+        let (cycle, is_real) = self.graph.judge(&holders);
+        if is_real {
+            let edges = cycle.iter().map(Link::edge).collect();
+            return self.withdraw(cycle[0].waiter.id, Error::Deadlock { cycle: edges });
+        }
+        for Link { waiter, row, .. } in cycle {
+            self.tell(waiter.resource(), Command::Doubt(vec![row]));
+        }
+    }
+
+    /// The xid's lease has lapsed, and it has been released and closed.
+    pub fn expired(&mut self, xid: &Xid) {
+        self.wake_behind(xid, true);
+        self.review_own_waiters(xid);
+    }
+
+    /// How often [`tick`](Self::tick) must be called while anything is unfinished.
+    pub fn tick_interval(&self) -> Duration {
+        (self.limits.request_timeout / 10).min(Duration::from_millis(50))
+    }
+
+    /// Answers whoever would be overdue by the next tick, and drops waiters whose callers have gone.
+    pub fn tick(&mut self, now: Instant) {
+        self.changed.swap(0, 1);
+        self.changed[0].clear();
+        self.graph.reopen();
+        let timeout = self.limits.request_timeout;
+        let horizon = now + 2 * self.tick_interval();
+        let mut unwanted = vec![];
+        for Entry { ticket, withdrawn, is_overdue, .. } in self.entries.values_mut() {
+            if !*is_overdue && ticket.waits_until() + timeout <= horizon {
+                *is_overdue = true;
+                ticket.fail(&format!(
+                    "the database did not finish the request within request_timeout, {timeout:?}"
+                ));
+            }
+            if withdrawn.is_none() && !ticket.is_wanted() {
+                unwanted.push(ticket.id);
+            }
+        }
+        // Each has been answered or has nobody to answer, so the reason reaches no one.
+        unwanted.into_iter().for_each(|id| self.withdraw(id, Error::Cancelled));
+    }
+
+    /// Admits nothing more, and sends waiters away. Everything else runs its course.
+    pub fn stop(&mut self, cause: &'static str) {
+        self.stopped.get_or_insert(cause);
+        let may_wait = self.entries.values().filter(|it| !it.ticket.request.wait().is_zero());
+        for id in may_wait.map(|it| it.ticket.id).collect::<Vec<_>>() {
+            self.withdraw(id, Error::unavailable(cause));
+        }
+    }
+
+    /// Answers everyone now, because no outcome will ever come.
+    pub fn abandon(&mut self, cause: &'static str) {
+        self.stopped = Some(cause);
+        for entry in self.entries.values_mut() {
+            entry.ticket.fail(cause);
+            entry.is_overdue = true;
+        }
+    }
+
+    pub fn flush(&mut self) -> Vec<Effect> {
+        if let Some(look) = self.graph.accuse() {
+            self.effects.push(Effect::Submit(Job::Look { look, ticket: None, asked: 0 }));
+        }
+        mem::take(&mut self.effects)
+    }
+
+    pub fn stopped(&self) -> Option<&'static str> {
+        self.stopped
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn has_answered_everyone(&self) -> bool {
+        self.entries.values().all(|entry| entry.is_overdue)
+    }
+
+    /// The resources whose queues may have requests.
+    pub fn busy_resources(&self) -> HashSet<&Resource> {
+        self.entries.values().filter_map(|entry| Some(entry.ticket.request.rows()?.0)).collect()
+    }
+
+    pub fn stats(&self) -> Stats {
+        let load = self.allowance.total();
+        Stats {
+            requests_in_flight: load.requests,
+            rows_in_flight: load.rows,
+            waiters: self.waiters().count(),
+            deadlocks: self.deadlocks,
+            ..Stats::default()
+        }
+    }
+
+    pub fn waits(&self, now: Instant) -> Vec<Wait> {
+        let describe = |ticket: &Arc<Ticket>| {
+            let acquire = if let Request::Acquire(it) = &ticket.request { Some(it) } else { None };
+            Wait {
+                xid: ticket.xid().cloned(),
+                branch_id: acquire.map(|it| it.branch_id),
+                owner: acquire.and_then(|it| it.owner.clone()),
+                resource_id: ticket.resource().masked(),
+                blocked_by: self
+                    .graph
+                    .links(ticket)
+                    .take(MAX_HOLDERS)
+                    .map(|link| link.edge())
+                    .collect(),
+                waited: now - ticket.arrived,
+                remaining: ticket.waits_until().saturating_duration_since(now),
+            }
+        };
+        self.waiters().map(describe).collect()
+    }
+
+    fn waiters(&self) -> impl Iterator<Item = &Arc<Ticket>> {
+        self.entries
+            .values()
+            .filter(|it| it.is_waiting && it.ticket.is_wanted())
+            .map(|it| &it.ticket)
+    }
+
+    /// The answer to a request that needs no database. Any other is counted as admitted.
+    fn answer_at_once(&mut self, request: &mut Request) -> Result<Option<Answer>, Error> {
+        if let Some(cause) = self.stopped {
+            return Err(Error::unavailable(cause));
+        }
+        self.limits.prepare(request, self.key_mode)?;
+        Ok(match request {
+            Request::Acquire(it) if it.rows.is_empty() => {
+                Some(Answer::Grant(Grant { fence: None }))
+            }
+            Request::Check(it) if it.rows.is_empty() => Some(Answer::checked(vec![])),
+            Request::ReleaseRows(it) if it.rows.is_empty() => {
+                Some(Answer::Released(Released { rows: 0 }))
+            }
+            _ => self.allowance.take(request, &self.limits).map(|()| None)?,
+        })
+    }
+
+    /// Starts those of the xid's requests that nothing holds back any more.
+    fn advance(&mut self, xid: &Xid) {
+        for ticket in self.order.clear(xid, |ticket| self.entries[&ticket.id].is_waiting) {
+            self.start(ticket);
+        }
+    }
+
+    fn start(&mut self, ticket: Arc<Ticket>) {
+        let entry = self.entries.get_mut(&ticket.id).expect("it is unfinished");
+        if mem::replace(&mut entry.has_started, true) {
+            return;
+        }
+        if ticket.request.wants_rows() {
+            return self.tell(&ticket.resource().clone(), Command::Admit(ticket));
+        }
+        // One commit can serve one queue's waiters. The others hear of the release afterwards.
+        let releases = ticket.xid().filter(|_| ticket.request.is_release());
+        match releases.and_then(|xid| self.graph.held_by(xid).pop_first()) {
+            Some((resource, rows)) => {
+                self.tell(&resource, Command::Handoff { release: ticket, rows })
+            }
+            None => self.effects.push(Effect::Submit(Job::write(ticket))),
+        }
+    }
+
+    fn withdraw(&mut self, id: Id, why: Error) {
+        let Some(entry) = self.entries.get_mut(&id).filter(|it| it.withdrawn.is_none()) else {
+            return;
+        };
+        entry.withdrawn = Some(Box::new(why));
+        let ticket = entry.ticket.clone();
+        ticket.withdraw();
+        if !entry.has_started {
+            self.finish(id, None);
+        } else if ticket.request.wants_rows() {
+            self.tell(ticket.resource(), Command::Review(id));
+        }
+    }
+
+    fn finish(&mut self, id: Id, answer: Option<Result<Answer, Error>>) {
+        let Entry { ticket, withdrawn, is_waiting, .. } =
+            self.entries.remove(&id).expect("it is unfinished");
+        self.allowance.give_back(&ticket.request);
+        if is_waiting {
+            self.graph.remove_waiter(&ticket);
+        }
+        if let (Some(xid), Some(Ok(_))) = (ticket.xid(), &answer) {
+            self.announce(xid, &ticket.request);
+        }
+        let answer = answer.unwrap_or_else(|| match withdrawn {
+            _ if ticket.may_have_applied() => {
+                Err(Error::failed("the database's reply was lost", true))
+            }
+            why => Err(why.map_or(Error::Cancelled, |why| *why)),
+        });
+        self.deadlocks += u64::from(matches!(answer, Err(Error::Deadlock { .. })));
+        ticket.answer(answer);
+        if self.order.leave(&ticket) {
+            self.advance(ticket.xid().expect("only requests with an xid are ordered"));
+        }
+    }
+
+    /// Tells the waiters whom a committed request concerns.
+    fn announce(&mut self, xid: &Xid, request: &Request) {
+        if request.is_release() {
+            self.wake_behind(xid, true);
+        } else if let Request::MarkRollbacking(_) = request {
+            self.wake_behind(xid, false);
+            self.review_own_waiters(xid);
+        }
+    }
+
+    fn wake_behind(&mut self, xid: &Xid, has_released: bool) {
+        // With nothing in flight nobody can have read the old state, and no tick would clear this.
+        if !self.entries.is_empty() {
+            self.changed[0].insert(xid.clone());
+        }
+        for (resource, rows) in self.graph.held_by(xid) {
+            let xid = xid.clone();
+            self.tell(
+                &resource,
+                if has_released { Command::Released { xid, rows } } else { Command::Doubt(rows) },
+            );
+        }
+    }
+
+    /// A closed xid's waiters would only wait to be refused, so they are tried now.
+    fn review_own_waiters(&mut self, xid: &Xid) {
+        let waiters = self.order.takers(xid).filter(|it| self.entries[&it.id].is_waiting);
+        self.effects
+            .extend(waiters.map(|it| Effect::Tell(it.resource().clone(), Command::Review(it.id))));
+    }
+
+    fn tell(&mut self, resource: &Resource, command: Command) {
+        self.effects.push(Effect::Tell(resource.clone(), command));
+    }
+}

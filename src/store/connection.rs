@@ -1,0 +1,293 @@
+//! The pool, and what one statement on it can come to.
+
+use std::{
+    future::poll_fn,
+    hash::{BuildHasher, RandomState},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bb8::{ManageConnection, Pool, PooledConnection, QueueStrategy};
+use tokio::{task::AbortHandle, time::timeout};
+use tokio_postgres::{
+    AsyncMessage, CancelToken, Client, Row,
+    error::{Severity, SqlState},
+    types::{ToSql, Type},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{Address, SetupError, Sql, address::Host, error::describe, migration::FORMAT_VERSION};
+use crate::{Error, KeyMode, model::Failure};
+
+/// bb8 does not wake a caller when a connect fails, so callers look again this often.
+const CHECK_OUT_STEP: Duration = Duration::from_millis(250);
+
+/// What `apply` and `look` raise on a connection whose session row has gone.
+const SESSION_ENDED: &str = "RL001";
+
+pub(super) type Arguments<'a> = [(&'a (dyn ToSql + Sync), Type)];
+
+pub(super) struct Connections {
+    pool: Pool<Connector>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    address: Address,
+    sql: Arc<Sql>,
+    key_mode: KeyMode,
+    coordinator: i64,
+    /// Whatever broke one connection has probably broken the idle ones too, and finding that out
+    /// for each would cost a timeout each. So a new generation replaces them all.
+    generation: AtomicU64,
+    /// Why the last connect failed, which bb8 does not pass on. `None` after a success.
+    trouble: Mutex<Option<String>>,
+}
+
+impl Connections {
+    pub async fn open(
+        address: Address,
+        sql: Arc<Sql>,
+        key_mode: KeyMode,
+        size: usize,
+    ) -> Result<Self, SetupError> {
+        let (generation, trouble) = Default::default();
+        let shared = Arc::new(Shared {
+            address,
+            sql,
+            key_mode,
+            coordinator: random_id(),
+            generation,
+            trouble,
+        });
+        let pool = Pool::builder()
+            .max_size(size as u32)
+            // The backend that ran last has its plans and caches warm, and the others can retire.
+            .queue_strategy(QueueStrategy::Lifo)
+            .idle_timeout(Duration::from_secs(60))
+            .test_on_check_out(false)
+            .retry_connection(false)
+            .connection_timeout(CHECK_OUT_STEP)
+            .build_unchecked(Connector(shared.clone()));
+        drop(pool.add(pool.dedicated_connection().await?));
+        Ok(Self { pool, shared })
+    }
+
+    /// A connection, or why there is none within `patience`.
+    pub async fn get(&self, patience: Duration) -> Result<PooledConnection<'_, Connector>, String> {
+        let mut waited = Duration::ZERO;
+        loop {
+            match self.pool.get().await {
+                Ok(connection) if connection.is_usable() => return Ok(connection),
+                Ok(_) => continue,
+                Err(_) => waited += CHECK_OUT_STEP,
+            }
+            if let Some(trouble) =
+                self.shared.trouble.lock().expect("no panic under this lock").clone()
+            {
+                return Err(trouble);
+            }
+            if waited >= patience {
+                return Err("no connection to the database came free".to_owned());
+            }
+        }
+    }
+
+    /// Runs a statement that is safe to abandon, within `patience`.
+    pub async fn query(
+        &self,
+        sql: &str,
+        arguments: &Arguments<'_>,
+        patience: Duration,
+    ) -> Result<Vec<Row>, Error> {
+        let run = async {
+            let mut connection = self.get(patience).await?;
+            connection.query(sql, arguments).await.map_err(|failure| failure.to_string())
+        };
+        let silence = |_| {
+            self.distrust();
+            Err(format!("the database did not answer within {patience:?}"))
+        };
+        timeout(patience, run).await.unwrap_or_else(silence).map_err(Error::unavailable)
+    }
+
+    /// Closes the idle connections, and the busy ones when they are done.
+    pub fn distrust(&self) {
+        self.shared.generation.fetch_add(1, Relaxed);
+    }
+
+    pub fn counts(&self) -> (usize, usize) {
+        let state = self.pool.state();
+        (state.connections as usize, state.idle_connections as usize)
+    }
+}
+
+/// bb8-postgres's manager hides the server's notices and never closes a silent socket, so this one
+/// does the connecting.
+pub(super) struct Connector(Arc<Shared>);
+
+impl ManageConnection for Connector {
+    type Connection = Connection;
+    type Error = SetupError;
+
+    async fn connect(&self) -> Result<Connection, SetupError> {
+        let result = self.0.address.find(|host| Connection::open(host, &self.0)).await;
+        let trouble = result.as_ref().err().map(SetupError::to_string);
+        let mut known = self.0.trouble.lock().expect("no panic under this lock");
+        match (&*known, &trouble) {
+            (None, Some(cause)) => tracing::warn!("{cause}"),
+            (Some(_), None) => tracing::info!("the database is back"),
+            _ => {}
+        }
+        *known = trouble;
+        result
+    }
+
+    async fn is_valid(&self, connection: &mut Connection) -> Result<(), SetupError> {
+        let manager = &self.0.address.hosts[0].manager;
+        manager.is_valid(&mut connection.client).await.map_err(SetupError::database)
+    }
+
+    fn has_broken(&self, connection: &mut Connection) -> bool {
+        !connection.is_usable()
+    }
+}
+
+pub(super) struct Connection {
+    pub session: i64,
+    client: Client,
+    socket: AbortHandle,
+    shared: Arc<Shared>,
+    generation: u64,
+    /// Set while a statement runs. Dropping a query does not cancel it, so it stays set then.
+    busy: bool,
+    /// The server has reported a commit as done that its standby did not confirm.
+    unconfirmed: Arc<AtomicBool>,
+}
+
+impl Connection {
+    async fn open(host: &Host, shared: &Arc<Shared>) -> Result<Self, String> {
+        let Shared { address, sql, coordinator, .. } = &**shared;
+        let generation = shared.generation.load(Relaxed);
+        let connected = host.config.connect(address.tls.clone()).await;
+        let (client, mut socket) = connected.map_err(|error| describe(&error))?;
+        let unconfirmed = Arc::new(AtomicBool::new(false));
+        let warned = unconfirmed.clone();
+        let socket = tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
+                // The text depends on the server's language, and the name of the routine does not.
+                if matches!(message, AsyncMessage::Notice(it) if it.routine() == Some("SyncRepWaitForLSN"))
+                {
+                    warned.store(true, Relaxed);
+                }
+            }
+        });
+        let mut cancel = Cancel(Some((client.cancel_token(), address.tls.clone())));
+        let (session, socket, shared) = (random_id(), socket.abort_handle(), shared.clone());
+        let mut connection =
+            Self { session, client, socket, shared, generation, busy: true, unconfirmed };
+
+        let has_rivals = address.hosts.len() > 1;
+        let opened = async {
+            connection.client.query_typed(&sql.configure, &[]).await?;
+            let arguments: &Arguments =
+                &[(&session, Type::INT8), (coordinator, Type::INT8), (&has_rivals, Type::BOOL)];
+            connection.client.query_typed_one(&sql.open_session, arguments).await
+        };
+        let opened = opened.await;
+        cancel.0 = None;
+        let meta = opened.map_err(|error| describe(&error))?;
+        let (version, mode): (i32, &str) = (meta.get(0), meta.get(1));
+        if version != FORMAT_VERSION || mode != connection.shared.key_mode.to_string() {
+            return Err(format!(
+                "the table is now format {version} in key mode {mode}; restart this coordinator"
+            ));
+        }
+        connection.busy = false;
+        Ok(connection)
+    }
+
+    fn is_usable(&self) -> bool {
+        !self.busy
+            && !self.client.is_closed()
+            && self.generation == self.shared.generation.load(Relaxed)
+    }
+
+    /// One round trip. The statement is unnamed, so a pooler may move it to any backend.
+    pub async fn query(
+        &mut self,
+        sql: &str,
+        arguments: &Arguments<'_>,
+    ) -> Result<Vec<Row>, Failure> {
+        self.busy = true;
+        let result =
+            self.client.query_typed(sql, arguments).await.map_err(|error| classify(&error));
+        if self.unconfirmed.load(Relaxed) {
+            return Err(Failure::Lost(
+                "the synchronous standby did not confirm the commit".to_owned(),
+            ));
+        }
+        match result {
+            Err(Failure::Lost(_) | Failure::Interrupted(_)) => {
+                drop(self.shared.generation.fetch_add(1, Relaxed))
+            }
+            _ => self.busy = false,
+        }
+        result
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // A healthy connection says goodbye by itself. One with a statement out would wait for its reply.
+        if self.busy {
+            self.socket.abort();
+        }
+    }
+}
+
+/// Cancels a statement when dropped. A backend that awaits its standby does not notice that its
+/// client has left, so every connect that timed out would leave one behind.
+struct Cancel(Option<(CancelToken, MakeRustlsConnect)>);
+
+impl Drop for Cancel {
+    fn drop(&mut self) {
+        if let (Some((token, tls)), Ok(runtime)) =
+            (self.0.take(), tokio::runtime::Handle::try_current())
+        {
+            runtime.spawn(timeout(
+                Duration::from_secs(2),
+                async move { token.cancel_query(tls).await },
+            ));
+        }
+    }
+}
+
+fn classify(error: &tokio_postgres::Error) -> Failure {
+    let cause = describe(error);
+    // Only an ERROR from PostgreSQL itself proves a rollback. A pooler reports a lost server in class 08.
+    let rolled_back = error.as_db_error().filter(|db| {
+        db.parsed_severity() == Some(Severity::Error) && !db.code().code().starts_with("08")
+    });
+    match rolled_back.map(|db| db.code().clone()) {
+        None => Failure::Lost(cause),
+        Some(
+            SqlState::LOCK_NOT_AVAILABLE
+            | SqlState::T_R_DEADLOCK_DETECTED
+            | SqlState::QUERY_CANCELED
+            // This is also how the shared table of locks says that it is full.
+            | SqlState::OUT_OF_MEMORY,
+        ) => Failure::Stalled(cause),
+        Some(SqlState::READ_ONLY_SQL_TRANSACTION) => Failure::Interrupted(cause),
+        Some(code) if code.code() == SESSION_ENDED => Failure::Interrupted(cause),
+        Some(_) => Failure::Rejected(cause),
+    }
+}
+
+/// Random and not counted, because a counter can repeat itself after a failover.
+fn random_id() -> i64 {
+    RandomState::new().hash_one(()).cast_signed()
+}
