@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::ensure;
 
-use super::Tokens;
+use super::{Tokens, access::is_loopback};
 
 /// The settings of the HTTP server. Those of the coordinator behind it are in `rowlock::Config`.
 #[derive(Clone, Debug)]
@@ -48,9 +48,7 @@ impl Settings {
     pub fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
         ensure!(self.max_body_bytes > 0, "max_body_bytes must be at least 1");
         ensure!(
-            !self.tokens.is_empty()
-                || self.allow_anonymous
-                || address.ip().to_canonical().is_loopback(),
+            !self.tokens.is_empty() || self.allow_anonymous || is_loopback(address.ip()),
             "with no tokens, anyone who reaches {address} could release any lock; \
              set tokens, listen on loopback, or pass --allow-anonymous"
         );

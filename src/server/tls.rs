@@ -1,7 +1,5 @@
 //! The server's certificate and key.
 
-use std::sync::Arc;
-
 use anyhow::{Context, ensure};
 use rustls::{
     ServerConfig,
@@ -18,8 +16,7 @@ pub fn load(TlsFiles { cert, key }: &TlsFiles) -> anyhow::Result<ServerConfig> {
     let private_key = PrivateKeyDer::from_pem_file(key).with_context(|| {
         format!("cannot read an unencrypted PEM private key from {}", key.display())
     })?;
-    ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-        .with_safe_default_protocol_versions()?
+    ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(chain, private_key)
         .with_context(|| format!("cannot use the key {} with {}", key.display(), cert.display()))

@@ -1,0 +1,111 @@
+//! The HTTP interface, the console and the metrics, on top of the public API.
+//!
+//! A request goes from [`routes`] through [`access`] and [`body`] to one of the [`operations`] or
+//! [`listings`], and comes back as one of the [`answers`] or as a [`refusal`].
+
+mod access;
+mod activity;
+mod answers;
+mod body;
+mod console;
+mod given;
+mod json;
+mod listings;
+mod metrics;
+mod openapi;
+mod operations;
+mod refusal;
+mod routes;
+mod settings;
+mod tls;
+mod tokens;
+
+use std::{net::TcpListener, num::NonZero, thread, time::Duration};
+
+use actix_web::{App, HttpServer, web};
+use anyhow::Context;
+use rowlock::Locks;
+
+pub use settings::{Settings, TlsFiles};
+pub use tokens::Tokens;
+
+/// For a TLS handshake, and again for the headers of each request.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// By then the coordinator has answered everyone, and only the writing of replies is left.
+const STOP_TIMEOUT_SECONDS: u64 = 5;
+
+/// Each waiter holds a connection. If waiters could use up a worker's, the release that they wait
+/// for would never be accepted, so the coordinator's own limit has to come first.
+const CONNECTIONS_PER_WORKER: usize = 1 << 20;
+
+/// What all requests share.
+struct State {
+    locks: Locks,
+    max_rows: usize,
+    routes: Vec<routes::Route>,
+    access: access::Access,
+    bodies: body::Bodies,
+    metrics: metrics::Metrics,
+    activity: activity::Activity,
+}
+
+/// Serves until `shutdown` resolves. Then it shuts the coordinator down, which answers everyone
+/// who still waits, and delivers those answers. Locks stay held.
+///
+/// It must run inside an actix system. Dropping the future cuts the connections without answers.
+pub async fn serve(
+    locks: Locks,
+    settings: Settings,
+    listener: TcpListener,
+    shutdown: impl Future,
+) -> anyhow::Result<()> {
+    let address = listener.local_addr()?;
+    settings.check(address)?;
+    let routes = routes::all();
+    let state = web::Data::new(State {
+        locks,
+        max_rows: settings.max_rows,
+        access: access::Access::new(settings.tokens, address),
+        bodies: body::Bodies::new(settings.max_body_bytes),
+        metrics: metrics::Metrics::new(routes.iter().filter_map(routes::Route::operation)),
+        activity: activity::Activity::default(),
+        routes,
+    });
+
+    let shared = state.clone();
+    let app = move || App::new().app_data(shared.clone()).default_service(web::to(routes::answer));
+    // The other half is left to the coordinator and, often, to PostgreSQL.
+    let workers = thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2).min(8);
+    let server = HttpServer::new(app)
+        .workers(workers)
+        .max_connections(CONNECTIONS_PER_WORKER)
+        // Otherwise a handler outlives its client, and a waiter is granted rows that nobody wants.
+        // HTTP/2 is not built in because nothing cancels its handlers.
+        .h1_allow_half_closed(false)
+        .tls_handshake_timeout(HEAD_TIMEOUT)
+        .client_request_timeout(HEAD_TIMEOUT)
+        .keep_alive(IDLE_TIMEOUT)
+        .shutdown_timeout(STOP_TIMEOUT_SECONDS)
+        .disable_signals();
+    let server = match &settings.tls {
+        Some(files) => server.listen_rustls_0_23(listener, tls::load(files)?),
+        None => server.listen(listener),
+    };
+    let server = server.with_context(|| format!("cannot serve on {address}"))?.run();
+
+    let handle = server.handle();
+    let stop = async {
+        shutdown.await;
+        state.locks.shutdown().await;
+        handle.stop(true).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        ended = server => ended.context("the HTTP server failed"),
+        never = stop => never,
+        never = state.activity.keep_time() => match never {},
+    }
+}

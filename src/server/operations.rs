@@ -1,0 +1,344 @@
+//! The `POST` routes: each body, the request that it stands for, and its answer.
+//!
+//! The comments on these types are the descriptions in `/openapi.json`.
+
+use std::time::Duration;
+
+use actix_web::{http::StatusCode, web};
+use rowlock::{
+    Acquire, Check, Error, ForceRelease, MarkRollbacking, ReleaseBranch, ReleaseRows,
+    ReleaseTransaction, Renew,
+};
+use serde::{
+    Deserialize, Serialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use utoipa::ToSchema;
+
+use super::{
+    State,
+    answers::{Done, Grant, Lease, Lockable, Released},
+    body::Allowance,
+    given::Given,
+    json::{Int64, Row, Source},
+    refusal::Refusal,
+    routes::{Call, Reply, json_response},
+};
+
+/// Seata keeps 2,000 characters of it.
+const MAX_APPLICATION_DATA_BYTES: usize = 64 << 10;
+
+/// The body of a `POST` route.
+pub trait Operation: DeserializeOwned + ToSchema + 'static {
+    /// The name of the handle's method, which is also its name in metrics and in OpenAPI.
+    const NAME: &'static str;
+    const ALLOWANCE: Allowance = Allowance::Releases;
+    type Request: Send;
+    type Answer: Serialize + ToSchema;
+
+    fn parse(self, source: &Source<'_>) -> Result<Self::Request, Refusal>;
+
+    /// Dropping the future does what dropping that of the handle's method does.
+    async fn run(state: &State, request: Self::Request) -> Result<Self::Answer, Error>;
+}
+
+pub async fn serve<O: Operation>(call: Call<'_>) -> Reply {
+    let Call { state, caller, query, declared_length, payload } = call;
+    if !query.is_empty() {
+        return Err(Refusal::invalid("query", "this route takes its fields in a JSON body"));
+    }
+    let (body, share) = state.bodies.read(payload, declared_length, O::ALLOWANCE).await?;
+    let max_rows = state.max_rows;
+    let request = if share.is_large() {
+        // Every other connection of this worker would stand still meanwhile.
+        let caller = caller.to_owned();
+        let parsed = web::block(move || parse::<O>(body, max_rows, &caller));
+        parsed.await.expect("parsing does not panic")?
+    } else {
+        parse::<O>(body, max_rows, caller)?
+    };
+    drop(share);
+    Ok(json_response(StatusCode::OK, &O::run(state, request).await?))
+}
+
+/// Consumes the body, so that a request waits without it.
+fn parse<O: Operation>(
+    body: Vec<u8>,
+    max_rows: usize,
+    caller: &str,
+) -> Result<O::Request, Refusal> {
+    let source = Source::new(&body, max_rows, caller);
+    source.decode::<O>()?.parse(&source)
+}
+
+/// Takes all of the rows for one branch, or none of them.
+///
+/// Repeating it is safe until the caller sends a release.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Acquire)]
+pub struct AcquireBody {
+    /// The global transaction. Two callers with one xid are one holder.
+    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
+    xid: String,
+    branch_id: Int64,
+    /// The database that the rows are in. Every caller must spell it alike.
+    #[schema(min_length = 1, example = "shop")]
+    resource_id: String,
+    /// The rows in Seata's text form. Give this or `rows`.
+    #[schema(example = "orders:1,2;stock:7")]
+    lock_key: Option<String>,
+    #[schema(value_type = Option<Vec<Row>>)]
+    rows: Option<IgnoredAny>,
+    /// The default is the number after the xid's last `:`.
+    transaction_id: Option<Int64>,
+    /// Which service or session asks, for whoever is refused because of it.
+    owner: Option<String>,
+    /// Seata's `applicationData`, such as `{"autoCommit":false}`. A flag set directly wins.
+    application_data: Option<String>,
+    /// `false` says that the caller holds the rows in a local transaction, so that a rollbacking
+    /// holder is `fail_fast`. The default is `true`.
+    auto_commit: Option<bool>,
+    /// Accepted because Seata's clients send it. There is no separate check to skip.
+    #[serde(rename = "skip_check_lock")]
+    _skip_check_lock: Option<bool>,
+    /// How long to wait for the rows, holding none of them. The default is 0.
+    wait_ms: Option<u64>,
+    /// Gives the xid a lease, or extends it. When it lapses, all of the xid's rows are released.
+    #[schema(minimum = 1)]
+    lease_ms: Option<u64>,
+}
+
+impl Operation for AcquireBody {
+    const NAME: &'static str = "acquire";
+    const ALLOWANCE: Allowance = Allowance::Acquires;
+    type Request = Acquire;
+    type Answer = Grant;
+
+    fn parse(self, source: &Source<'_>) -> Result<Acquire, Refusal> {
+        let rows = source.rows(self.lock_key.as_deref(), self.rows)?;
+        let request =
+            Acquire::new(self.xid.parse()?, self.branch_id.0, self.resource_id.parse()?, rows)
+                .given(self.transaction_id.map(|id| id.0), Acquire::transaction_id)
+                .given(self.owner, Acquire::owner)
+                .given(self.auto_commit, Acquire::auto_commit)
+                .given(self.wait_ms.map(Duration::from_millis), Acquire::wait)
+                .given(self.lease_ms.map(Duration::from_millis), Acquire::lease);
+        match self.application_data {
+            // Parsed, JSON takes many times the memory of its text.
+            Some(data) if data.len() > MAX_APPLICATION_DATA_BYTES => {
+                let problem = format!("it is longer than {MAX_APPLICATION_DATA_BYTES} bytes");
+                Err(Refusal::invalid("application_data", problem))
+            }
+            Some(data) => Ok(request.application_data(&data)?),
+            None => Ok(request),
+        }
+    }
+
+    async fn run(state: &State, request: Acquire) -> Result<Grant, Error> {
+        let answer = state.locks.acquire(request).await;
+        state.activity.record(answer.as_ref().err());
+        answer.map(Grant::from)
+    }
+}
+
+/// Says whether any other xid holds one of the rows.
+///
+/// It takes nothing, reserves nothing and delays nobody.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Check)]
+pub struct CheckBody {
+    /// Leaves out the rows that this xid holds.
+    #[schema(min_length = 1)]
+    xid: Option<String>,
+    #[schema(min_length = 1, example = "shop")]
+    resource_id: String,
+    /// The rows in Seata's text form. Give this or `rows`.
+    #[schema(example = "orders:1,2;stock:7")]
+    lock_key: Option<String>,
+    #[schema(value_type = Option<Vec<Row>>)]
+    rows: Option<IgnoredAny>,
+    /// How long to wait for the rows to come free. The default is 0.
+    wait_ms: Option<u64>,
+}
+
+impl Operation for CheckBody {
+    const NAME: &'static str = "check";
+    const ALLOWANCE: Allowance = Allowance::Acquires;
+    type Request = Check;
+    type Answer = Lockable;
+
+    fn parse(self, source: &Source<'_>) -> Result<Check, Refusal> {
+        let rows = source.rows(self.lock_key.as_deref(), self.rows)?;
+        Ok(Check::new(self.resource_id.parse()?, rows)
+            .given(self.xid.as_deref().map(str::parse).transpose()?, Check::xid)
+            .given(self.wait_ms.map(Duration::from_millis), Check::wait))
+    }
+
+    async fn run(state: &State, request: Check) -> Result<Lockable, Error> {
+        state.locks.check(request).await.map(Lockable::from)
+    }
+}
+
+/// Ends one branch's hold on its rows.
+///
+/// A row stays held while another branch of the xid has it.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = ReleaseBranch)]
+pub struct ReleaseBranchBody {
+    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
+    xid: String,
+    branch_id: Int64,
+}
+
+impl Operation for ReleaseBranchBody {
+    const NAME: &'static str = "release_branch";
+    type Request = ReleaseBranch;
+    type Answer = Released;
+
+    fn parse(self, _: &Source<'_>) -> Result<ReleaseBranch, Refusal> {
+        Ok(ReleaseBranch::new(self.xid.parse()?, self.branch_id.0))
+    }
+
+    async fn run(state: &State, request: ReleaseBranch) -> Result<Released, Error> {
+        state.locks.release_branch(request).await.map(Released::from)
+    }
+}
+
+/// Frees every row of an xid, in every resource.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = ReleaseTransaction)]
+pub struct ReleaseTransactionBody {
+    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
+    xid: String,
+    /// Also closes the xid, so that an acquire that arrives late is refused.
+    close: Option<bool>,
+}
+
+impl Operation for ReleaseTransactionBody {
+    const NAME: &'static str = "release_transaction";
+    type Request = ReleaseTransaction;
+    type Answer = Released;
+
+    fn parse(self, _: &Source<'_>) -> Result<ReleaseTransaction, Refusal> {
+        let request = ReleaseTransaction::new(self.xid.parse()?);
+        Ok(if self.close == Some(true) { request.close() } else { request })
+    }
+
+    async fn run(state: &State, request: ReleaseTransaction) -> Result<Released, Error> {
+        state.locks.release_transaction(request).await.map(Released::from)
+    }
+}
+
+/// Frees those of the rows that an xid holds, whichever of its branches took them.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = ReleaseRows)]
+pub struct ReleaseRowsBody {
+    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
+    xid: String,
+    #[schema(min_length = 1, example = "shop")]
+    resource_id: String,
+    /// The rows in Seata's text form. Give this or `rows`.
+    #[schema(example = "orders:1,2;stock:7")]
+    lock_key: Option<String>,
+    #[schema(value_type = Option<Vec<Row>>)]
+    rows: Option<IgnoredAny>,
+}
+
+impl Operation for ReleaseRowsBody {
+    const NAME: &'static str = "release_rows";
+    type Request = ReleaseRows;
+    type Answer = Released;
+
+    fn parse(self, source: &Source<'_>) -> Result<ReleaseRows, Refusal> {
+        let rows = source.rows(self.lock_key.as_deref(), self.rows)?;
+        Ok(ReleaseRows::new(self.xid.parse()?, self.resource_id.parse()?, rows))
+    }
+
+    async fn run(state: &State, request: ReleaseRows) -> Result<Released, Error> {
+        state.locks.release_rows(request).await.map(Released::from)
+    }
+}
+
+/// Says that an xid is undoing its changes.
+///
+/// It is closed, keeps its rows and never expires. `closed` means that its locks are already lost.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = MarkRollbacking)]
+pub struct MarkRollbackingBody {
+    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
+    xid: String,
+}
+
+impl Operation for MarkRollbackingBody {
+    const NAME: &'static str = "mark_rollbacking";
+    type Request = MarkRollbacking;
+    type Answer = Done;
+
+    fn parse(self, _: &Source<'_>) -> Result<MarkRollbacking, Refusal> {
+        Ok(MarkRollbacking::new(self.xid.parse()?))
+    }
+
+    async fn run(state: &State, request: MarkRollbacking) -> Result<Done, Error> {
+        state.locks.mark_rollbacking(request).await.map(|()| Done {})
+    }
+}
+
+/// Extends an xid's lease, and never shortens it.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = Renew)]
+pub struct RenewBody {
+    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
+    xid: String,
+    /// The lease will last at least this long from now.
+    #[schema(minimum = 1, example = 30000)]
+    lease_ms: u64,
+}
+
+impl Operation for RenewBody {
+    const NAME: &'static str = "renew";
+    type Request = Renew;
+    type Answer = Lease;
+
+    fn parse(self, _: &Source<'_>) -> Result<Renew, Refusal> {
+        Ok(Renew::new(self.xid.parse()?, Duration::from_millis(self.lease_ms)))
+    }
+
+    async fn run(state: &State, request: Renew) -> Result<Lease, Error> {
+        state.locks.renew(request).await.map(Lease::from)
+    }
+}
+
+/// Releases and closes an xid on an operator's order, and audits that under the token's name.
+///
+/// Freeing a rollbacking xid can make its undo overwrite newer data.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[schema(as = ForceRelease)]
+pub struct ForceReleaseBody {
+    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
+    xid: String,
+    /// Why, for the audit trail.
+    #[schema(min_length = 1, example = "its host is gone")]
+    reason: String,
+}
+
+impl Operation for ForceReleaseBody {
+    const NAME: &'static str = "force_release";
+    type Request = ForceRelease;
+    type Answer = Released;
+
+    fn parse(self, source: &Source<'_>) -> Result<ForceRelease, Refusal> {
+        Ok(ForceRelease::new(self.xid.parse()?, source.caller, self.reason))
+    }
+
+    async fn run(state: &State, request: ForceRelease) -> Result<Released, Error> {
+        state.locks.force_release(request).await.map(Released::from)
+    }
+}
