@@ -1,5 +1,7 @@
 //! The server's certificate and key.
 
+use std::{fs, path::Path};
+
 use anyhow::{Context, ensure};
 use rustls::{
     ServerConfig,
@@ -9,15 +11,20 @@ use rustls::{
 use super::TlsFiles;
 
 pub fn load(TlsFiles { cert, key }: &TlsFiles) -> anyhow::Result<ServerConfig> {
-    let chain: Vec<_> = CertificateDer::pem_file_iter(cert)
-        .and_then(Iterator::collect)
+    let chain = CertificateDer::pem_slice_iter(&read(cert)?)
+        .collect::<Result<Vec<_>, _>>()
         .with_context(|| format!("cannot read the TLS certificate {}", cert.display()))?;
     ensure!(!chain.is_empty(), "there is no PEM certificate in {}", cert.display());
-    let private_key = PrivateKeyDer::from_pem_file(key).with_context(|| {
-        format!("cannot read an unencrypted PEM private key from {}", key.display())
-    })?;
+    let private_key = PrivateKeyDer::from_pem_slice(&read(key)?)
+        .with_context(|| format!("there is no unencrypted PEM private key in {}", key.display()))?;
     ServerConfig::builder()
         .with_no_client_auth()
         .with_single_cert(chain, private_key)
         .with_context(|| format!("cannot use the key {} with {}", key.display(), cert.display()))
+}
+
+/// A byte-order mark would hide the first `BEGIN` line.
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }

@@ -23,7 +23,11 @@ export function chart(history, width) {
     const at = y((top * step) / 4);
     return [
       svg("line", { class: "rule", x1: MARGIN.left, x2: right, y1: at, y2: at }),
-      svg("text", { x: MARGIN.left - 8, y: at + 4, "text-anchor": "end" }, number((top * step) / 4)),
+      svg(
+        "text",
+        { x: MARGIN.left - 8, y: at + 4, "text-anchor": "end" },
+        number((top * step) / 4),
+      ),
     ];
   });
   const times = (span === 60 ? [60, 40, 20, 0] : [300, 240, 180, 120, 60, 0]).map((ago) => {

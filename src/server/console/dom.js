@@ -49,7 +49,11 @@ function patch(shown, wanted) {
     const old = shown.childNodes[index];
     if (!old) {
       shown.append(child);
-    } else if (old instanceof Element && child instanceof Element && old.tagName === child.tagName) {
+    } else if (
+      old instanceof Element &&
+      child instanceof Element &&
+      old.tagName === child.tagName
+    ) {
       copyAttributes(old, child);
       patch(old, child);
     } else if (!old.isEqualNode(child)) {

@@ -153,7 +153,8 @@ function arrow(waiter, holder, edges, index) {
   const [x1, y1] = [waiter.x + BOX.width, waiter.y + BOX.height / 2];
   const [x2, y2] = [holder.x - 7, holder.y + BOX.height / 2];
   const rows = edges.map((edge) => `${edge.table}:${edge.pk}`);
-  const label = rows.length > 1 ? `${shorten(rows[0], 11)} +${rows.length - 1}` : shorten(rows[0], 14);
+  const label =
+    rows.length > 1 ? `${shorten(rows[0], 11)} +${rows.length - 1}` : shorten(rows[0], 14);
   return svg(
     "g",
     { class: "arrow" },

@@ -47,7 +47,9 @@ export function contended(refused, waits) {
     row.waiters += 1;
     rows.set(key(edge), row);
   }
-  const worst = [...rows.values()].sort((a, b) => b.conflicts + b.waiters - a.conflicts - a.waiters);
+  const worst = [...rows.values()].sort(
+    (a, b) => b.conflicts + b.waiters - a.conflicts - a.waiters,
+  );
   return table(worst.slice(0, CONTENDED_ROWS), "No conflicts, and nobody is waiting.", {
     Row: (row) => html("span", {}, rowLink(row), " ", quiet(row.resource_id)),
     Conflicts: (row) => number(row.conflicts),
@@ -135,7 +137,12 @@ function table(items, empty, columns) {
   const rows = items.map((item) =>
     html("tr", {}, ...named.map(([name, cell]) => html("td", { "data-column": name }, cell(item)))),
   );
-  return html("table", {}, html("thead", {}, html("tr", {}, ...headings)), html("tbody", {}, ...rows));
+  return html(
+    "table",
+    {},
+    html("thead", {}, html("tr", {}, ...headings)),
+    html("tbody", {}, ...rows),
+  );
 }
 
 /** @param {string} xid */

@@ -1,0 +1,76 @@
+# Example alert rules for Prometheus. They expect the scrape job to be named rowlock.
+# The thresholds are starting points: set them from your own transactions' timeouts.
+groups:
+  - name: rowlock
+    rules:
+      - alert: RowlockDown
+        expr: up{job="rowlock"} == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+          action: Restart it or check the scrape's token. Its locks stay held.
+
+      - alert: RowlockNotReady
+        expr: rowlock_ready == 0
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has no writable database, or has stopped."
+          action: Its /readyz names the cause.
+
+      - alert: RowlockRequestsFail
+        expr: >
+          sum by (instance, answer) (
+            increase(rowlock_requests_total{answer=~"overloaded|unavailable|outcome_unknown"}[2m])
+          ) > 0
+        for: 3m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} keeps answering {{ $labels.answer }}."
+          action: Check the database's load, and rowlock_requests_in_flight against its limit.
+
+      - alert: RowlockLockIsOld
+        expr: max by (job) (rowlock_oldest_lock_age_seconds) > 300
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: A lock has been held for {{ $value | humanizeDuration }}.
+          action: Run rowlock doctor to see its owner, and follow the runbook.
+
+      - alert: RowlockSnapshotIsOld
+        expr: max by (job) (rowlock_oldest_snapshot_age_seconds) > 60
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: A transaction has held back vacuum for {{ $value | humanizeDuration }}.
+          action: End it. Hot rows get slower for as long as it stays open.
+
+      - alert: RowlockReleasesAreSlow
+        # An acquire's time includes the wait that it asked for, but a release's is the database's.
+        expr: >
+          histogram_quantile(0.99, sum by (instance, le) (
+            rate(rowlock_request_duration_seconds_bucket{operation=~"release_.*"}[5m])
+          )) > 0.5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "One release in 100 takes {{ $value | humanizeDuration }} on {{ $labels.instance }}."
+          action: Run rowlock doctor, and check the database's disk and its synchronous standby.
+
+      - alert: RowlockDeadlocks
+        expr: sum by (job) (increase(rowlock_deadlocks_total[10m])) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: More than 10 deadlocks were broken in 10 minutes.
+          action: Each victim's answer lists the cycle. Take those rows in one order or one request.
+
+      - alert: RowlockLocksWereTakenAway
+        expr: >
+          sum by (job) (increase(rowlock_expired_leases_total[10m])) > 0
+          or
+          sum by (job) (increase(rowlock_requests_total{operation="force_release", answer="ok"}[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A lease lapsed, or an operator forced a release.
+          action: The audit trail names the rows. Check whether they needed an undo.
