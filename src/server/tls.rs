@@ -17,7 +17,10 @@ pub fn load(TlsFiles { cert, key }: &TlsFiles) -> anyhow::Result<ServerConfig> {
     ensure!(!chain.is_empty(), "there is no PEM certificate in {}", cert.display());
     let private_key = PrivateKeyDer::from_pem_slice(&read(key)?)
         .with_context(|| format!("there is no unencrypted PEM private key in {}", key.display()))?;
-    ServerConfig::builder()
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+    let provider = rustls::crypto::ring::default_provider();
+    ServerConfig::builder_with_provider(provider.into())
+        .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, private_key)
         .with_context(|| format!("cannot use the key {} with {}", key.display(), cert.display()))
