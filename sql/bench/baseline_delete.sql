@@ -1,0 +1,1 @@
+DELETE FROM {schema}.seata_lock_table WHERE xid = $1

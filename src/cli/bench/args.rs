@@ -1,0 +1,111 @@
+//! The command line of `rowlock bench`.
+
+use std::{ops::RangeInclusive, time::Duration};
+
+use clap::{ValueEnum, builder::RangedU64ValueParser, value_parser};
+
+const EXAMPLES: &str = "\
+A cycle is a fresh xid's acquire and then its release by xid, each awaited.
+The run works in a schema of its own and removes it, so it is safe beside real locks.
+
+Examples:
+  rowlock bench --workload spread --seconds 10 --compare
+  rowlock bench --workload hot --coordinators 3
+  rowlock bench --workload spread --rate 2000 --compare --json";
+
+/// Measure lock cycles a second and their latency
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The load to apply
+    #[arg(long, value_enum, default_value = "spread", ignore_case = true)]
+    pub(super) workload: Workload,
+
+    /// How long to run; under --compare, for each contender, its trials included
+    #[arg(long, value_name = "N", default_value = "10", value_parser = seconds)]
+    pub(super) seconds: Duration,
+
+    /// Clients, each with one cycle at a time [default: the workload's]
+    #[arg(long, value_name = "N", value_parser = count(1..=100_000))]
+    pub(super) clients: Option<usize>,
+
+    /// Rows a cycle [default: the workload's]
+    #[arg(long, value_name = "N", value_parser = count(1..=200_000))]
+    pub(super) rows: Option<usize>,
+
+    /// Hold the rows at least this long before releasing them
+    #[arg(long, value_name = "MS", default_value_t = 0)]
+    #[arg(value_parser = value_parser!(u64).range(..=10_000))]
+    pub(super) hold_ms: u64,
+
+    /// Open loop: N cycles fall due each second, and latency runs from when each was due
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+    pub(super) rate: Option<u32>,
+
+    /// Also run Seata's statements (the baseline) and bare batched inserts and deletes (the floor)
+    #[arg(long)]
+    pub(super) compare: bool,
+
+    /// Print only JSON
+    #[arg(long)]
+    pub(super) json: bool,
+
+    /// The database to use [default: a private PostgreSQL]
+    #[arg(long, value_name = "URL", env = "ROWLOCK_DATABASE_URL", hide_env_values = true)]
+    pub(super) database_url: Option<String>,
+
+    /// Keep N other locks held, on another table of the resource; taking them adds to --seconds
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Conditions")]
+    pub(super) held: u32,
+
+    /// Keep N requests waiting for one other row
+    #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Conditions")]
+    #[arg(value_parser = count(0..=1_000_000))]
+    pub(super) waiters: usize,
+
+    /// Ask for this lease on every acquire, and close the xid on every release
+    #[arg(long, value_name = "MS", help_heading = "Conditions")]
+    #[arg(value_parser = value_parser!(u64).range(1..=86_400_000))]
+    pub(super) lease_ms: Option<u64>,
+
+    /// Deal the clients out to N coordinators on one table, and report each one's share
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Conditions")]
+    #[arg(value_parser = count(1..=16))]
+    pub(super) coordinators: usize,
+
+    /// Add this much to every round trip to the database, through a proxy in this process
+    #[arg(long, value_name = "MS", default_value_t = 0, help_heading = "Conditions")]
+    #[arg(value_parser = value_parser!(u64).range(..=100))]
+    pub(super) delay_ms: u64,
+
+    /// VACUUM ANALYZE rowlock's table first, so that the planner takes it for empty
+    #[arg(long, help_heading = "Conditions")]
+    pub(super) analyze: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Workload {
+    /// 256 clients, 3 random rows of one resource
+    Spread,
+    /// Like spread, with 1 client
+    Alone,
+    /// Like spread, each cycle in one of 1,000 resources
+    Resources,
+    /// 1 client, 100,000 rows
+    Large,
+    /// Like spread, through `rowlock serve`
+    Http,
+    /// 64 clients wait for one row
+    Hot,
+    /// 256 clients wait for 3 rows each of 10,000, with Zipf exponent 0.99
+    Skewed,
+}
+
+fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(range)
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.1..=86_400.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("it must be a number from 0.1 to 86400")
+}
