@@ -55,6 +55,7 @@ impl Private {
     /// Starts the server that is kept in `directory`, and creates it the first time.
     ///
     /// Dropping the future stops what it has started, and the next start carries on from there.
+    #[cfg(feature = "server")]
     pub async fn persistent(directory: impl AsRef<Path>) -> Result<Self> {
         Self::start(directory.as_ref(), None).await
     }

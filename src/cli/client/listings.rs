@@ -1,0 +1,180 @@
+//! The commands that list, and their tables.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Client, Nothing, Reply, millis};
+use crate::cli::{output, settings::parse};
+
+/// Each is a title, and the field that it shows.
+type Columns = [(&'static str, &'static str)];
+
+const LOCKS: &Columns = &[
+    ("RESOURCE", "resource_id"),
+    ("TABLE", "table"),
+    ("PK", "pk"),
+    ("XID", "xid"),
+    ("BRANCH", "branch_id"),
+    ("OWNER", "owner"),
+    ("STATUS", "status"),
+    ("AGE", "age_ms"),
+];
+
+const TRANSACTIONS: &Columns = &[
+    ("XID", "xid"),
+    ("ROWS", "rows"),
+    ("OWNER", "owner"),
+    ("STATUS", "status"),
+    ("AGE", "age_ms"),
+    ("LEASE", "lease_ms"),
+];
+
+const WAITS: &Columns = &[
+    ("XID", "xid"),
+    ("OWNER", "owner"),
+    ("RESOURCE", "resource_id"),
+    ("TABLE", "table"),
+    ("PK", "pk"),
+    ("HOLDER", "holder"),
+    ("WAITED", "waited_ms"),
+    ("LEFT", "remaining_ms"),
+];
+
+const AUDIT: &Columns = &[
+    ("AT", "at"),
+    ("XID", "xid"),
+    ("ACTION", "action"),
+    ("OPERATOR", "operator"),
+    ("ROWS", "released"),
+    ("REASON", "reason"),
+];
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Held by this transaction
+    #[arg(long)]
+    xid: Option<String>,
+    /// Held under this number of Seata's
+    #[arg(long, value_name = "ID", allow_negative_numbers = true)]
+    transaction_id: Option<i64>,
+    /// Held by this branch
+    #[arg(long, alias = "branch-id", value_name = "ID", allow_negative_numbers = true)]
+    branch: Option<i64>,
+    /// In this resource, in full or masked as listings show it
+    #[arg(long, alias = "resource-id")]
+    resource: Option<String>,
+    /// In this table
+    #[arg(long)]
+    table: Option<String>,
+    /// With this primary key
+    #[arg(long, allow_negative_numbers = true)]
+    pk: Option<String>,
+    /// Taken with this owner label
+    #[arg(long, value_name = "LABEL")]
+    owner: Option<String>,
+    /// In this state
+    #[arg(long, value_parser = ["locked", "rollbacking"], ignore_case = true)]
+    status: Option<String>,
+    /// Held for at least this long, such as 5m
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    older_than: Option<Duration>,
+    #[command(flatten)]
+    paging: Paging,
+}
+
+impl Filter {
+    fn fields(&self) -> Value {
+        json!({
+            "xid": self.xid,
+            "transaction_id": self.transaction_id,
+            "branch_id": self.branch,
+            "resource_id": self.resource,
+            "table": self.table,
+            "pk": self.pk,
+            "owner": self.owner,
+            "status": self.status.as_deref().map(str::to_ascii_lowercase),
+            "older_than_ms": self.older_than.map(millis),
+            "limit": self.paging.limit,
+            "after": self.paging.after,
+        })
+    }
+}
+
+#[derive(clap::Args)]
+struct Paging {
+    /// The size of the page, at most 1000 [default: 100]
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Go on from where an earlier page ended
+    #[arg(long, value_name = "CURSOR", allow_hyphen_values = true)]
+    after: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct Audit {
+    /// Only the entries of this transaction
+    #[arg(long)]
+    xid: Option<String>,
+    #[command(flatten)]
+    paging: Paging,
+}
+
+pub(super) async fn locks(client: &Client, filter: Filter) -> Result<Reply> {
+    let body = client.get("v1/locks", filter.fields()).await?;
+    Ok(Reply { text: locks_table(&body["locks"]), body })
+}
+
+pub(super) async fn transactions(client: &Client, filter: Filter) -> Result<Reply> {
+    let body = client.get("v1/transactions", filter.fields()).await?;
+    Ok(Reply { text: table(TRANSACTIONS, items(&body["transactions"]), "no transactions"), body })
+}
+
+pub(super) async fn waits(client: &Client, _: Nothing) -> Result<Reply> {
+    let body = client.get("v1/waits", json!({})).await?;
+    let mut lines = Vec::new();
+    for wait in items(&body["waits"]) {
+        // One line for each row in the way, and one for a waiter whose row is changing hands.
+        let edges = items(&wait["blocked_by"]);
+        for edge in if edges.is_empty() { &[Value::Null] } else { edges } {
+            let own = wait.as_object().into_iter().flatten();
+            let fields = own.chain(edge.as_object().into_iter().flatten());
+            lines.push(fields.map(|(name, value)| (name.clone(), value.clone())).collect());
+        }
+    }
+    Ok(Reply { text: table(WAITS, &lines, "nobody is waiting"), body })
+}
+
+pub(super) async fn audit(client: &Client, Audit { xid, paging }: Audit) -> Result<Reply> {
+    let fields = json!({ "xid": xid, "limit": paging.limit, "after": paging.after });
+    let body = client.get("v1/admin/audit", fields).await?;
+    Ok(Reply { text: table(AUDIT, items(&body["entries"]), "no entries"), body })
+}
+
+pub(super) fn locks_table(locks: &Value) -> String {
+    table(LOCKS, items(locks), "no locks")
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn table(columns: &Columns, items: &[Value], if_empty: &str) -> String {
+    if items.is_empty() {
+        return if_empty.to_owned();
+    }
+    let titles: Vec<&str> = columns.iter().map(|(title, _)| *title).collect();
+    let row = |item| columns.iter().map(|(_, field)| cell(item, field)).collect();
+    output::table(&titles, items.iter().map(row))
+}
+
+pub(super) fn cell(item: &Value, field: &str) -> String {
+    match (&item[field], item[field].as_u64()) {
+        (_, Some(ms)) if field.ends_with("_ms") => output::span(Duration::from_millis(ms)),
+        (Value::Null, _) => "-".to_owned(),
+        (Value::String(text), _) if text.is_empty() => "\"\"".to_owned(),
+        (Value::String(text), _) => text.clone(),
+        (other, _) => other.to_string(),
+    }
+}

@@ -1,0 +1,183 @@
+//! The commands that talk to a server.
+
+mod force_release;
+mod http;
+mod listings;
+mod requests;
+mod run;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::{exit, output};
+pub use http::Failure;
+use http::{Client, Connection};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Take rows for one branch of a transaction: all of them or none
+    #[command(after_help = r#"Examples:
+  rowlock acquire --xid tx-1 --resource shop --lock-key 'orders:1,2;stock:7'
+  rowlock acquire --xid tx-1 --branch 2 --resource shop --row 'users:Doe, Jo' --wait 5s --lease 30s"#)]
+    Acquire(Call<requests::Acquire>),
+
+    /// Ask whether another transaction holds any of the rows; exits with 3 if so
+    #[command(after_help = "Examples:
+  rowlock check --resource shop --lock-key orders:1
+  rowlock check --xid tx-1 --resource shop --lock-key orders:1 --wait 2s")]
+    Check(Call<requests::Check>),
+
+    /// Free the rows of a transaction, those of one branch, or just some
+    #[command(after_help = "Examples:
+  rowlock release --xid tx-1 --close
+  rowlock release --xid tx-1 --branch 2
+  rowlock release --xid tx-1 --resource shop --lock-key orders:1")]
+    Release(Call<requests::Release>),
+
+    /// Mark a transaction as undoing its changes: it is closed, and keeps its rows
+    #[command(after_help = "Example:\n  rowlock rollbacking --xid tx-1")]
+    Rollbacking(Call<requests::Rollbacking>),
+
+    /// Extend the lease of a transaction
+    #[command(after_help = "Example:\n  rowlock renew --xid tx-1 --lease 30s")]
+    Renew(Call<requests::Renew>),
+
+    /// Run a command while holding rows, as flock does for files
+    #[command(after_help = run::EXAMPLES)]
+    Run(run::Args),
+
+    /// List held rows
+    #[command(after_help = "Examples:
+  rowlock locks --resource shop --table orders --pk 17
+  rowlock locks --xid tx-1 --json")]
+    Locks(Call<listings::Filter>),
+
+    /// List the transactions that hold rows, oldest first
+    #[command(after_help = "Examples:
+  rowlock transactions --older-than 5m
+  rowlock transactions --status rollbacking")]
+    Transactions(Call<listings::Filter>),
+
+    /// List the requests that are waiting in one server, and for whom
+    #[command(after_help = "Example:\n  rowlock waits --server http://127.0.0.1:7491")]
+    Waits(Call<Nothing>),
+
+    /// Free and close a transaction whose owner has gone, and record that in the audit trail
+    #[command(after_help = "Example:
+  rowlock force-release --xid tx-1 --reason 'its host was rebuilt; the rows were checked'")]
+    ForceRelease(Call<force_release::Args>),
+
+    /// List forced releases and lapsed leases, newest first
+    #[command(after_help = "Examples:\n  rowlock audit\n  rowlock audit --xid tx-1 --json")]
+    Audit(Call<listings::Audit>),
+
+    /// Ask whether a server and its database are serving; exits with 4 if not
+    #[command(after_help = "Example:\n  until rowlock ready; do sleep 1; done")]
+    Ready(Call<Nothing>),
+}
+
+impl Command {
+    pub async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Acquire(call) => call.make(requests::acquire).await,
+            Self::Check(call) => call.make(requests::check).await,
+            Self::Release(call) => call.make(requests::release).await,
+            Self::Rollbacking(call) => call.make(requests::rollbacking).await,
+            Self::Renew(call) => call.make(requests::renew).await,
+            Self::Run(args) => run::run(args).await,
+            Self::Locks(call) => call.make(listings::locks).await,
+            Self::Transactions(call) => call.make(listings::transactions).await,
+            Self::Waits(call) => call.make(listings::waits).await,
+            Self::ForceRelease(call) => call.make(force_release::force_release).await,
+            Self::Audit(call) => call.make(listings::audit).await,
+            Self::Ready(call) => call.make(ready).await,
+        }
+    }
+}
+
+/// A command that ends in one reply.
+#[derive(clap::Args)]
+pub struct Call<A: clap::Args> {
+    #[command(flatten)]
+    args: A,
+    /// Print the server's reply, or its refusal, as one line of JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(clap::Args)]
+pub struct Nothing {}
+
+/// What the server said, and the same for people.
+struct Reply {
+    body: Value,
+    text: String,
+}
+
+impl<A: clap::Args> Call<A> {
+    async fn make(self, call: impl AsyncFnOnce(&Client, A) -> Result<Reply>) -> Result<ExitCode> {
+        let Reply { body, text } = match call(&self.connection.client()?, self.args).await {
+            Ok(reply) => reply,
+            Err(error) if self.json => {
+                let failure: Failure = error.downcast()?;
+                output::print(&output::json(&failure.0))?;
+                return Ok(failure.exit_code());
+            }
+            Err(error) => return Err(error),
+        };
+        if self.json {
+            output::print(&output::json(&body))?;
+        } else {
+            output::print(&text)?;
+            if let Some(next) = body["next"].as_str() {
+                output::note(&format!("there is more; add --after={next}"));
+            }
+        }
+        Ok(if body["lockable"] == false { exit::REFUSED.into() } else { ExitCode::SUCCESS })
+    }
+}
+
+async fn ready(client: &Client, _: Nothing) -> Result<Reply> {
+    Ok(Reply { body: client.get("readyz", json!({})).await?, text: "ready".to_owned() })
+}
+
+/// Rows in one resource.
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("rows").requires("resource"))]
+struct Rows {
+    /// The database that the rows are in, spelled as every other client spells it
+    #[arg(long, alias = "resource-id", required = true, requires = "rows")]
+    resource: Option<String>,
+    /// The rows, such as 'orders:1,2;stock:7'
+    #[arg(long, value_name = "KEY", group = "rows")]
+    lock_key: Option<String>,
+    /// One row, whose pk may contain , and ; (repeat it for more)
+    #[arg(long, value_name = "TABLE:PK", group = "rows", value_parser = row)]
+    row: Vec<Value>,
+}
+
+impl Rows {
+    fn add_to(&self, mut fields: Value) -> Value {
+        fields["resource_id"] = json!(self.resource);
+        match &self.lock_key {
+            Some(lock_key) => fields["lock_key"] = json!(lock_key),
+            None => fields["rows"] = json!(self.row),
+        }
+        fields
+    }
+}
+
+fn row(text: &str) -> Result<Value> {
+    let (table, pk) = text.split_once(':').context("it must be TABLE:PK")?;
+    Ok(json!({ "table": table, "pk": pk }))
+}
+
+/// Rounds up, so that a short time never becomes none.
+fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}

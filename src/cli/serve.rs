@@ -1,0 +1,168 @@
+//! `rowlock serve`: settings, logs and a database, then the HTTP server until a signal.
+
+use std::{
+    io::{self, IsTerminal},
+    net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs},
+    process::ExitCode,
+};
+
+use anyhow::{Context, Result, bail};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rowlock::Locks;
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+
+use super::{
+    output,
+    postgres::Private,
+    settings::{Flags, Settings, parse},
+    signals::Signals,
+};
+use crate::server::{self, TlsFiles};
+
+pub const EXAMPLES: &str = "\
+Each flag is also a variable (ROWLOCK_MAX_ROWS) and a key in the --config file (max_rows).
+A flag wins over a variable, and a variable over the file.
+
+Examples:
+  rowlock serve
+  rowlock serve --database-url postgres://rowlock@db/locks --listen 0.0.0.0:7491 --tokens-file tokens";
+
+pub async fn run(flags: Flags<true>) -> Result<ExitCode> {
+    let settings = Settings::load(flags)?;
+    let is_json = start_logging(&settings)?;
+    match serve(&settings).await {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        // Whatever collects the log must be able to parse its most important line.
+        Err(error) if is_json => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::FAILURE)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn serve(settings: &Settings) -> Result<()> {
+    let mut signals = Signals::stopping()?;
+    let default = SocketAddr::from((Ipv4Addr::LOCALHOST, 7491));
+    let address = settings.get("listen", address)?.unwrap_or(default);
+    let server = server_settings(settings)?;
+    server.check(address)?;
+    // A mistake is named before a database is created for it.
+    drop(settings.config("")?);
+    let listener = TcpListener::bind(address)
+        .with_context(|| format!("{}: cannot listen on {address}", settings.source("listen")))?;
+    allow_many_connections();
+
+    let (locks, private) = tokio::select! {
+        started = start_coordinator(settings) => started?,
+        _ = signals.next() => return Ok(()),
+    };
+    let scheme = if server.tls.is_some() { "https" } else { "http" };
+    output::print(&format!("listening on {scheme}://{}", listener.local_addr()?))?;
+    let shutdown = async move {
+        let signal = signals.next().await;
+        tracing::info!("stopping on {signal}; all locks stay held");
+    };
+    let served = server::serve(locks, server, listener, shutdown).await;
+    if let Some(private) = private {
+        private.stop().await;
+    }
+    served
+}
+
+async fn start_coordinator(settings: &Settings) -> Result<(Locks, Option<Private>)> {
+    let (url, private) = match settings.database_url()? {
+        Some(url) => (url, None),
+        None => {
+            let directory = settings.data_dir()?;
+            tracing::info!(
+                "no database URL: the locks are kept by a private PostgreSQL in {}",
+                directory.display()
+            );
+            let private = Private::persistent(directory).await;
+            let private = private.with_context(|| settings.source("data-dir"))?;
+            (private.url().to_owned(), Some(private))
+        }
+    };
+    let locks = Locks::connect(settings.config(&url)?).await;
+    Ok((locks.map_err(|error| settings.blame(error))?, private))
+}
+
+fn server_settings(settings: &Settings) -> Result<server::Settings> {
+    settings.not_both("tokens", "tokens-file")?;
+    let tokens = match settings.path("tokens-file")? {
+        Some(path) => {
+            let tokens = parse::text_file(&path).and_then(|text| text.parse());
+            tokens.with_context(|| settings.source("tokens-file"))?
+        }
+        None => settings.get("tokens", parse::any)?.unwrap_or_default(),
+    };
+    let tls = match (settings.path("tls-cert")?, settings.path("tls-key")?) {
+        (Some(cert), Some(key)) => Some(TlsFiles { cert, key }),
+        (Some(_), None) => bail!("{}: it needs tls_key as well", settings.source("tls-cert")),
+        (None, Some(_)) => bail!("{}: it needs tls_cert as well", settings.source("tls-key")),
+        (None, None) => None,
+    };
+    let positive = |text: &str| match parse::count(text)? {
+        0 => bail!("it must be at least 1"),
+        count => Ok(count),
+    };
+    let default = server::Settings::default();
+    Ok(server::Settings {
+        tokens,
+        tls,
+        allow_anonymous: settings.get("allow-anonymous", switch)?.unwrap_or_default(),
+        max_body_bytes: settings.get("max-body-bytes", positive)?.unwrap_or(default.max_body_bytes),
+        max_rows: settings.get("max-rows", positive)?.unwrap_or(default.max_rows),
+    })
+}
+
+/// Logs to standard error, and says whether that is in JSON.
+fn start_logging(settings: &Settings) -> Result<bool> {
+    let is_json = settings.get("log-format", |text| match &*text.to_ascii_lowercase() {
+        "text" => Ok(false),
+        "json" => Ok(true),
+        _ => bail!("it must be text or json"),
+    })?;
+    let level = settings.get("log-level", |text| {
+        text.parse().ok().context("it must be error, warn, info, debug or trace")
+    })?;
+    let (is_json, level) = (is_json.unwrap_or_default(), level.unwrap_or(Level::INFO));
+    // Below `warn`, the database driver logs parameters, and a resource may hold a password.
+    let targets = Targets::new().with_target("rowlock", level).with_default(level.min(Level::WARN));
+    let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
+    let lines = if is_json {
+        lines.json().flatten_event(true).boxed()
+    } else {
+        lines.with_ansi(io::stderr().is_terminal()).with_target(false).boxed()
+    };
+    tracing_subscriber::registry().with(lines).with(targets).init();
+    Ok(is_json)
+}
+
+/// Every waiter holds a connection, and the usual soft limit is 1,024 or less.
+fn allow_many_connections() {
+    // macOS reports no hard limit, and then refuses to grant one.
+    const ENOUGH: nix::libc::rlim_t = 1 << 20;
+    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
+        setrlimit(Resource::RLIMIT_NOFILE, hard.min(ENOUGH).max(soft), hard)
+    });
+    if let Err(cause) = raised {
+        tracing::debug!("the limit on open files stays as it is: {cause}");
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr> {
+    // For `localhost`, this takes the address that the client commands try by default.
+    let address = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    address.context("it must be an address with its port, such as 127.0.0.1:7491 or 0.0.0.0:7491")
+}
+
+fn switch(text: &str) -> Result<bool> {
+    match &*text.to_ascii_lowercase() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => bail!("it must be true or false"),
+    }
+}

@@ -1,0 +1,43 @@
+//! The settings file: TOML, one key for each setting, no sections.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use toml::{Spanned, Value};
+
+use super::{Given, known, unknown};
+
+pub(super) fn read(path: &Path, text: &str) -> Result<HashMap<&'static str, Given>> {
+    let place = |offset: usize| {
+        let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        format!("{}, line {line}", path.display())
+    };
+    // The error's own `Display` quotes the line, which may hold a password.
+    let table: HashMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+        let place = place(error.span().map_or(0, |span| span.start));
+        anyhow!("{place}: it is not TOML: {}", error.message())
+    })?;
+    let mut entries: Vec<_> = table.into_iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+
+    let mut settings = HashMap::new();
+    for (key, value) in entries {
+        let source = format!("{} in {}", key.get_ref(), place(key.span().start));
+        ensure!(!value.is_table(), "{source}: this file has no sections; put each key at the top");
+        let name = known::find(key.get_ref()).with_context(|| unknown(&source))?;
+        ensure!(name != "config", "{source}: one file cannot name another");
+        ensure!(!settings.contains_key(name), "{source}: it is set twice");
+        let text = match value {
+            Value::Array(tokens) if name == "tokens" => {
+                let tokens: Option<Vec<&str>> = tokens.iter().map(Value::as_str).collect();
+                tokens.with_context(|| format!("{source}: each must be in quotes"))?.join("\n")
+            }
+            Value::Array(_) => return Err(anyhow!("{source}: it takes one value, not a list")),
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let directory = path.parent().unwrap_or(path).to_owned();
+        settings.insert(name, Given { text, source, directory });
+    }
+    Ok(settings)
+}

@@ -1,0 +1,176 @@
+//! Settings, from flags, `ROWLOCK_*` variables and a TOML file, in that order.
+//!
+//! Each value remembers where it came from, for the error that names it. No error quotes a value,
+//! since one that is in the wrong place may be a password.
+
+mod file;
+mod known;
+pub mod parse;
+
+use std::{collections::HashMap, env, path::PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::unistd::geteuid;
+use rowlock::{Config, SetupError};
+
+use super::{output, postgres};
+pub use known::Flags;
+
+/// Variables that share the prefix: the launcher's, the client's and those that `run` passes on.
+const OTHER_VARIABLES: [&str; 6] = ["PG_BIN", "SERVER", "TOKEN", "CA_CERT", "FENCE", "XID"];
+
+pub struct Settings(HashMap<&'static str, Given>);
+
+struct Given {
+    text: String,
+    /// Such as `--max-rows`, `ROWLOCK_MAX_ROWS` or `max_rows in rowlock.toml, line 3`.
+    source: String,
+    /// What a relative path starts from.
+    directory: PathBuf,
+}
+
+impl Given {
+    fn new(text: String, source: String) -> Self {
+        Self { text, source, directory: PathBuf::new() }
+    }
+}
+
+impl Settings {
+    pub fn load<const SERVING: bool>(flags: Flags<SERVING>) -> Result<Self> {
+        let mut settings = Self(variables()?);
+        for (name, text) in flags.0 {
+            settings.0.insert(name, Given::new(text, format!("--{name}")));
+        }
+        if let Some(path) = settings.path("config")? {
+            let text = parse::text_file(&path).with_context(|| settings.source("config"))?;
+            for (name, given) in file::read(&path, &text)? {
+                settings.0.entry(name).or_insert(given);
+            }
+        }
+        Ok(settings)
+    }
+
+    /// The value of a setting, if it was given.
+    pub fn get<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+        let Some(given) = self.given(name) else { return Ok(None) };
+        // A shell variable that was never set must not quietly mean another database, or no tokens.
+        ensure!(!given.text.trim().is_empty(), "{}: it is empty", given.source);
+        parse(given.text.trim()).map(Some).with_context(|| given.source.clone())
+    }
+
+    pub fn path(&self, name: &str) -> Result<Option<PathBuf>> {
+        let path = self.get(name, parse::path)?;
+        Ok(path.zip(self.given(name)).map(|(path, given)| given.directory.join(path)))
+    }
+
+    /// Where a setting was given, or else its flag.
+    pub fn source(&self, name: &str) -> String {
+        self.given(name).map_or_else(|| format!("--{name}"), |given| given.source.clone())
+    }
+
+    /// Refuses two settings of which one would go unused.
+    pub fn not_both(&self, one: &str, other: &str) -> Result<()> {
+        if let (Some(one), Some(other)) = (self.given(one), self.given(other)) {
+            bail!("{} and {} exclude each other; give only one", one.source, other.source);
+        }
+        Ok(())
+    }
+
+    pub fn database_url(&self) -> Result<Option<String>> {
+        self.not_both("database-url", "data-dir")?;
+        self.get("database-url", parse::any)
+    }
+
+    /// The directory of the private PostgreSQL.
+    pub fn data_dir(&self) -> Result<PathBuf> {
+        if let Some(directory) = self.path("data-dir")? {
+            return Ok(directory);
+        }
+        // PostgreSQL runs as another account then, to which root's home is closed.
+        if geteuid().is_root() {
+            return Ok("/var/lib/rowlock".into());
+        }
+        let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|it| it.is_absolute());
+        let data = data.or_else(|| Some(env::home_dir()?.join(".local/share")));
+        Ok(data.context("there is no home directory; give --data-dir")?.join("rowlock"))
+    }
+
+    /// The coordinator's settings, for a database that is running already.
+    pub fn running_config(&self) -> Result<Config> {
+        if let Some(url) = self.database_url()? {
+            return self.config(&url);
+        }
+        let directory = self.data_dir()?;
+        let url = postgres::running_in(&directory);
+        let url = url.context("no database: give --database-url, or set ROWLOCK_DATABASE_URL")?;
+        output::note(&format!("using the private PostgreSQL in {}", directory.display()));
+        self.config(&url)
+    }
+
+    /// The coordinator's settings.
+    pub fn config(&self, url: &str) -> Result<Config> {
+        let mut config = Config::new(url);
+        macro_rules! set {
+            ($($parse:path => $($name:ident),+;)+) => {$($(
+                if let Some(value) = self.get(stringify!($name), $parse)? {
+                    config = config.$name(value);
+                }
+            )+)+};
+        }
+        set! {
+            parse::any::<String> => schema, table;
+            parse::any => key_mode;
+            parse::count => max_rows, max_row_key_bytes, max_xid_bytes, writers;
+            parse::count => max_requests_in_flight, max_rows_in_flight;
+            parse::duration => max_wait, request_timeout;
+            parse::duration => closure_retention, audit_retention, lease_grace;
+        }
+        Ok(config)
+    }
+
+    /// Adds the source of the setting that the coordinator has refused.
+    pub fn blame(&self, error: SetupError) -> anyhow::Error {
+        let given = match &error {
+            SetupError::Setting { setting, .. } => self.given(setting),
+            _ => None,
+        };
+        match given {
+            Some(given) => anyhow::Error::new(error).context(given.source.clone()),
+            None => error.into(),
+        }
+    }
+
+    fn given(&self, name: &str) -> Option<&Given> {
+        self.0.get(known::find(name).expect("the code names only settings that exist"))
+    }
+}
+
+fn variables() -> Result<HashMap<&'static str, Given>> {
+    let mut settings = HashMap::new();
+    for (variable, value) in env::vars_os() {
+        let variable = variable.to_string_lossy();
+        let Some(name) = variable.strip_prefix("ROWLOCK_") else { continue };
+        if OTHER_VARIABLES.contains(&name)
+            || name.starts_with("TEST_")
+            || is_service_link(&variable, &value.to_string_lossy())
+        {
+            continue;
+        }
+        let name = known::find(name).with_context(|| unknown(&variable))?;
+        let text =
+            value.into_string().ok().with_context(|| format!("{variable}: it is not UTF-8"))?;
+        settings.insert(name, Given::new(text, variable.into_owned()));
+    }
+    Ok(settings)
+}
+
+/// Kubernetes gives every pod such variables for each service whose name starts with `rowlock`.
+fn is_service_link(variable: &str, value: &str) -> bool {
+    variable.ends_with("_SERVICE_HOST")
+        || variable.contains("_SERVICE_PORT")
+        || variable.contains("_PORT") && (variable.contains("_TCP") || value.starts_with("tcp://"))
+}
+
+fn unknown(source: &str) -> String {
+    format!("{source}: there is no such setting; `rowlock serve --help` lists them")
+}
