@@ -1,5 +1,6 @@
 //! The command line.
 
+mod bench;
 mod child;
 mod client;
 mod doctor;
@@ -49,6 +50,8 @@ enum Command {
     #[command(after_help = migrate::EXAMPLES)]
     Migrate(migrate::Args),
 
+    Bench(bench::Args),
+
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(rowlock completions bash)")]
     Completions {
@@ -69,6 +72,7 @@ impl Command {
             Self::Client(command) => command.run().await,
             Self::Doctor(args) => doctor::run(args).await,
             Self::Migrate(args) => migrate::run(args).await,
+            Self::Bench(args) => bench::run(args).await.map(|()| ExitCode::SUCCESS),
             Self::Completions { shell } => completions(shell),
             Self::WithPostgres(args) => with_postgres::run(args).await,
         }
