@@ -77,11 +77,21 @@ impl Cluster {
     pub async fn synchronous_standby(&self) -> Self {
         self.set("synchronous_standby_names", "*").await;
         let mut standby = Self::empty();
-        let options = format!("--dbname={} --write-recovery-conf --checkpoint=fast", self.url());
-        standby.create("pg_basebackup", &options).await;
-        standby.start().await;
-        self.replicated().await;
+        standby.copy(self).await;
         standby
+    }
+
+    /// Turns a stopped former primary into the standby of its successor, on its old port.
+    pub async fn rebuild_from(&mut self, primary: &Self) {
+        fs::remove_dir_all(self.home.path().join("data")).unwrap();
+        self.copy(primary).await;
+    }
+
+    async fn copy(&mut self, primary: &Self) {
+        let options = format!("--dbname={} --write-recovery-conf --checkpoint=fast", primary.url());
+        self.create("pg_basebackup", &options).await;
+        self.start().await;
+        primary.replicated().await;
     }
 
     fn empty() -> Self {

@@ -1,0 +1,185 @@
+//! Sends requests to the coordinators over HTTP, and records them.
+
+use std::{
+    mem,
+    ops::Range,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use reqwest::{RequestBuilder, StatusCode};
+use serde_json::{Value, json};
+
+use super::history::{
+    Absence, Answer, Call, Coordinator, History, Lock, ROWS_PER_RESOURCE, Request, Row, Time, Xid,
+};
+
+/// Longer than any pause, so that a client gives up only on a coordinator that hangs.
+const GIVE_UP: Duration = Duration::from_secs(20);
+
+#[derive(Clone)]
+pub struct Address {
+    pub coordinator: Coordinator,
+    pub url: Arc<str>,
+}
+
+pub struct Api {
+    http: reqwest::Client,
+    began: Instant,
+    addresses: Mutex<Vec<Address>>,
+    history: Mutex<History>,
+}
+
+impl Api {
+    pub fn new() -> Self {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
+        rustls::crypto::ring::default_provider().install_default().ok();
+        // A connection that a server closed for being idle would look like a lost answer.
+        let http = reqwest::Client::builder().pool_idle_timeout(Duration::from_secs(2));
+        let http = http.no_proxy().timeout(GIVE_UP).build().unwrap();
+        Self { http, began: Instant::now(), addresses: Mutex::default(), history: Mutex::default() }
+    }
+
+    pub fn now(&self) -> Time {
+        self.began.elapsed()
+    }
+
+    /// The coordinators that are alive, paused ones included.
+    pub fn addresses(&self) -> Vec<Address> {
+        self.addresses.lock().unwrap().clone()
+    }
+
+    pub fn started(&self, coordinator: Coordinator, url: &str) {
+        self.addresses.lock().unwrap().push(Address { coordinator, url: url.into() });
+    }
+
+    pub fn killed(&self, coordinator: Coordinator) {
+        self.addresses.lock().unwrap().retain(|address| address.coordinator != coordinator);
+        self.absent(coordinator, self.now()..Time::MAX);
+    }
+
+    pub fn absent(&self, coordinator: Coordinator, during: Range<Time>) {
+        self.history.lock().unwrap().absences.push(Absence { coordinator, during });
+    }
+
+    pub fn take_history(&self) -> History {
+        mem::take(&mut self.history.lock().unwrap())
+    }
+
+    /// Must not be dropped half way: a request that the history lacks could explain anything.
+    pub async fn call(&self, to: &Address, xid: Xid, request: Request) -> Answer {
+        let message = self.encode(to, xid, &request);
+        let sent = self.now();
+        let answer = match exchange(message).await {
+            Err(_) => Answer::Silence,
+            Ok((status, body)) => serde_json::from_str(&body)
+                .ok()
+                .and_then(|body| {
+                    if status.is_success() { success(&request, &body) } else { refusal(&body) }
+                })
+                .unwrap_or_else(|| Answer::Unexpected(format!("{status} {body}"))),
+        };
+        let mut history = self.history.lock().unwrap();
+        let (coordinator, answered) = (to.coordinator, self.now());
+        history.calls.push(Call {
+            xid,
+            coordinator,
+            request,
+            answer: answer.clone(),
+            sent,
+            answered,
+        });
+        answer
+    }
+
+    fn encode(&self, to: &Address, xid: Xid, request: &Request) -> RequestBuilder {
+        let url = format!("{}/v1/{}", to.url, request.route());
+        let mut body = match request {
+            Request::Acquire { branch, rows, wait, lease, auto_commit } => {
+                let mut body = naming(rows);
+                body["branch_id"] = json!(branch);
+                body["wait_ms"] = json!(wait.as_millis());
+                body["auto_commit"] = json!(auto_commit);
+                if let Some(lease) = lease {
+                    body["lease_ms"] = json!(lease.as_millis());
+                }
+                body
+            }
+            Request::Check { rows, wait } => {
+                let mut body = naming(rows);
+                body["wait_ms"] = json!(wait.as_millis());
+                body
+            }
+            Request::ReleaseBranch(branch) => json!({ "branch_id": branch }),
+            Request::ReleaseRows(rows) => naming(rows),
+            Request::ReleaseTransaction { close } => json!({ "close": close }),
+            Request::MarkRollbacking => json!({}),
+            Request::Renew(lease) => json!({ "lease_ms": lease.as_millis() }),
+            Request::ForceRelease => json!({ "reason": "the checker's order" }),
+            Request::ListAudit => return self.http.get(url).query(&[("xid", xid)]),
+            Request::ListLocks | Request::ListTransactions | Request::ListWaits => {
+                return self.http.get(url);
+            }
+        };
+        body["xid"] = json!(xid.to_string());
+        self.http.post(url).json(&body)
+    }
+}
+
+/// The resource, table and pk of a row.
+pub fn spelled(row: Row) -> (String, &'static str, String) {
+    (format!("bank{}", row / ROWS_PER_RESOURCE), "accounts", row.to_string())
+}
+
+fn naming(rows: &[Row]) -> Value {
+    let (resource, table, _) = spelled(rows[0]);
+    let pks: Vec<_> = rows.iter().map(|&row| spelled(row).2).collect();
+    json!({ "resource_id": resource, "lock_key": format!("{table}:{}", pks.join(",")) })
+}
+
+async fn exchange(message: RequestBuilder) -> reqwest::Result<(StatusCode, String)> {
+    let response = message.send().await?;
+    Ok((response.status(), response.text().await?))
+}
+
+fn success(request: &Request, body: &Value) -> Option<Answer> {
+    Some(match request {
+        Request::Acquire { .. } => Answer::Granted { fence: body["fence"].as_str()?.parse().ok()? },
+        Request::Check { .. } if body["lockable"].as_bool()? => Answer::Lockable,
+        Request::Check { .. } => Answer::NotLockable(locks(&body["holders"], "xid")?),
+        Request::ReleaseBranch(_)
+        | Request::ReleaseRows(_)
+        | Request::ReleaseTransaction { .. }
+        | Request::ForceRelease => Answer::Released(body["released"].as_u64()?),
+        Request::MarkRollbacking | Request::Renew(_) | Request::ListWaits => Answer::Done,
+        Request::ListLocks => Answer::Locks(locks(&body["locks"], "xid")?),
+        Request::ListTransactions => {
+            let transactions = body["transactions"].as_array()?.iter();
+            let xids = transactions.map(|transaction| transaction["xid"].as_str()?.parse().ok());
+            Answer::Transactions(xids.collect::<Option<_>>()?)
+        }
+        Request::ListAudit => Answer::AuditEntries(body["entries"].as_array()?.len()),
+    })
+}
+
+fn refusal(body: &Value) -> Option<Answer> {
+    Some(match body["error"].as_str()? {
+        "conflict" => Answer::Conflict(locks(&body["holders"], "xid")?),
+        "fail_fast" => Answer::FailFast(locks(&body["holders"], "xid")?),
+        "deadlock" => Answer::Deadlock(locks(&body["cycle"], "holder")?),
+        "cancelled" => Answer::Cancelled,
+        "closed" => Answer::Closed,
+        "no_lease" => Answer::NoLease,
+        "unavailable" => Answer::Unavailable,
+        "outcome_unknown" => Answer::OutcomeUnknown,
+        _ => return None,
+    })
+}
+
+fn locks(list: &Value, holder: &str) -> Option<Vec<Lock>> {
+    let lock = |lock: &Value| {
+        let (row, xid) = (lock["pk"].as_str()?.parse().ok()?, lock[holder].as_str()?.parse().ok()?);
+        Some(Lock { row, xid, rollbacking: lock["status"] == "rollbacking" })
+    };
+    list.as_array()?.iter().map(lock).collect()
+}

@@ -1,0 +1,225 @@
+//! Transactions that use every operation on a few rows, at any coordinator.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use rand::{
+    RngExt, SeedableRng,
+    rngs::StdRng,
+    seq::{IndexedRandom, IteratorRandom},
+};
+use tokio::time::sleep;
+
+use super::{
+    api::{Address, Api},
+    history::{Answer, Coordinator, ROWS_PER_RESOURCE, Request, Row, Xid},
+};
+use crate::database::PATIENCE;
+
+const CLOSE: Request = Request::ReleaseTransaction { close: true };
+
+/// The pause after a failure, which keeps an outage from filling the history.
+const BACK_OFF: Duration = Duration::from_millis(25);
+
+static NEXT_XID: AtomicU32 = AtomicU32::new(1);
+
+/// One xid, from its first request to its last.
+pub struct Transaction {
+    api: Arc<Api>,
+    rng: StdRng,
+    xid: Xid,
+    lease: Option<Duration>,
+    /// Where most of its requests go.
+    home: Address,
+    last_acquire: Option<Request>,
+    /// For each acquire that may still take effect, the coordinator that has promised to order
+    /// later requests behind it. One that never answered has promised nothing.
+    doubts: Vec<Option<Coordinator>>,
+}
+
+impl Transaction {
+    pub fn new(api: Arc<Api>, seed: u64) -> Self {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let lease =
+            rng.random_bool(0.25).then(|| Duration::from_millis(rng.random_range(100..800)));
+        let home = api.addresses().choose(&mut rng).unwrap().clone();
+        let xid = NEXT_XID.fetch_add(1, Ordering::Relaxed);
+        Self { api, rng, xid, lease, home, last_acquire: None, doubts: Vec::new() }
+    }
+
+    /// Does some work, and ends in one of the ways that a transaction can.
+    pub async fn run(mut self) {
+        let first = self.acquire();
+        self.send(first).await;
+        for _ in 0..self.rng.random_range(0..5) {
+            self.think().await;
+            let request = self.any_request();
+            self.send(request).await;
+        }
+        self.think().await;
+        match self.rng.random_range(0..100) {
+            0..3 if self.lease.is_some() => return,
+            0..55 => {}
+            55..65 => self.close_and_go_on(CLOSE).await,
+            65..80 => self.close_and_go_on(Request::MarkRollbacking).await,
+            80..85 => {
+                self.close_and_go_on(Request::ForceRelease).await;
+                self.send(Request::ListAudit).await;
+            }
+            _ => self.race().await,
+        }
+        self.finish().await;
+    }
+
+    /// Asks one coordinator for a row that nobody else wants. Returns when it was granted, if ever.
+    pub async fn probe(mut self, to: Address, row: Row) -> Option<Instant> {
+        let (rows, wait) = (vec![row], Duration::ZERO);
+        let acquire = Request::Acquire { branch: 1, rows, wait, lease: None, auto_commit: true };
+        let (began, mut granted) = (Instant::now(), None);
+        while granted.is_none() && began.elapsed() < PATIENCE {
+            granted = self.send_to(&to, acquire.clone()).await.is_success().then(Instant::now);
+        }
+        self.finish().await;
+        granted
+    }
+
+    /// Lists the locks until there are none, which takes as long as the last lease.
+    pub async fn await_empty_table(mut self, patience: Duration) {
+        let (began, empty) = (Instant::now(), Answer::Locks(Vec::new()));
+        while self.send(Request::ListLocks).await != empty && began.elapsed() < patience {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn any_request(&mut self) -> Request {
+        match self.rng.random_range(0..100) {
+            0..15 if self.lease.is_some() => self.renew(),
+            0..35 => self.acquire(),
+            35..43 => self.repeat(),
+            43..63 => Request::Check { rows: self.rows(), wait: self.wait() },
+            63..73 => Request::ReleaseBranch(self.rng.random_range(1..=2)),
+            73..81 => Request::ReleaseRows(self.rows()),
+            81..85 => Request::ReleaseTransaction { close: false },
+            85..95 => Request::ListLocks,
+            95..98 => Request::ListTransactions,
+            98 => Request::ListWaits,
+            _ => self.renew(),
+        }
+    }
+
+    fn acquire(&mut self) -> Request {
+        let (branch, auto_commit) = (self.rng.random_range(1..=2), self.rng.random());
+        Request::Acquire {
+            branch,
+            rows: self.rows(),
+            wait: self.wait(),
+            lease: self.lease,
+            auto_commit,
+        }
+    }
+
+    fn repeat(&self) -> Request {
+        self.last_acquire.clone().expect("a transaction starts with an acquire")
+    }
+
+    fn renew(&self) -> Request {
+        Request::Renew(self.lease.unwrap_or(Duration::from_secs(1)))
+    }
+
+    fn rows(&mut self) -> Vec<Row> {
+        let first = self.rng.random_range(0..2) * ROWS_PER_RESOURCE;
+        let count = *[1, 1, 1, 2, 2, 3].choose(&mut self.rng).unwrap();
+        (first..first + ROWS_PER_RESOURCE).sample(&mut self.rng, count)
+    }
+
+    fn wait(&mut self) -> Duration {
+        Duration::from_millis(*[0, 0, 0, 0, 20, 100].choose(&mut self.rng).unwrap())
+    }
+
+    /// Mostly goes straight on. Now and then it holds its rows for about as long as a lease.
+    async fn think(&mut self) {
+        if self.rng.random_bool(0.005) {
+            sleep(Duration::from_millis(self.rng.random_range(0..500))).await;
+        }
+    }
+
+    /// Closes the xid, and then sends what a caller that has not heard of that would.
+    async fn close_and_go_on(&mut self, closing: Request) {
+        self.send(closing).await;
+        let late = [
+            self.acquire(),
+            self.repeat(),
+            self.renew(),
+            Request::MarkRollbacking,
+            Request::ListLocks,
+        ];
+        for request in late.sample(&mut self.rng, 2) {
+            self.send(request.clone()).await;
+        }
+    }
+
+    /// Sends an acquire and an ending at the same moment, and looks at what is left.
+    async fn race(&mut self) {
+        let endings =
+            [CLOSE, Request::MarkRollbacking, Request::ReleaseTransaction { close: false }];
+        let (acquire, ending) = (self.acquire(), endings.choose(&mut self.rng).unwrap().clone());
+        let (here, there) = (self.address(), self.address());
+        let (acquired, _) = tokio::join!(
+            self.api.call(&here, self.xid, acquire),
+            self.api.call(&there, self.xid, ending),
+        );
+        self.note_doubt(&here, &acquired);
+        self.send(Request::ListLocks).await;
+    }
+
+    /// Releases everything. It closes only if it must, since a closure would hide a statement
+    /// that a coordinator failed to stop.
+    async fn finish(&mut self) {
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE {
+            let to = self.address();
+            let close = self.doubts.iter().any(|&doubt| doubt != Some(to.coordinator));
+            if self.send_to(&to, Request::ReleaseTransaction { close }).await.is_success() {
+                return;
+            }
+        }
+    }
+
+    fn address(&mut self) -> Address {
+        let alive = self.api.addresses();
+        let is_home = |address: &&Address| address.coordinator == self.home.coordinator;
+        let home = alive.iter().find(is_home).filter(|_| self.rng.random_bool(0.7));
+        home.or(alive.choose(&mut self.rng)).unwrap().clone()
+    }
+
+    async fn send(&mut self, request: Request) -> Answer {
+        let to = self.address();
+        self.send_to(&to, request).await
+    }
+
+    async fn send_to(&mut self, to: &Address, request: Request) -> Answer {
+        let answer = self.api.call(to, self.xid, request.clone()).await;
+        if matches!(request, Request::Acquire { .. }) {
+            self.note_doubt(to, &answer);
+            self.last_acquire = Some(request);
+        }
+        if answer.is_in_doubt() || answer == Answer::Unavailable {
+            sleep(BACK_OFF).await;
+        }
+        answer
+    }
+
+    fn note_doubt(&mut self, to: &Address, answer: &Answer) {
+        if *answer == Answer::OutcomeUnknown {
+            self.doubts.push(Some(to.coordinator));
+            self.home = to.clone();
+        } else if answer.is_in_doubt() {
+            self.doubts.push(None);
+        }
+    }
+}

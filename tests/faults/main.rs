@@ -1,0 +1,19 @@
+//! What callers are promised when the network, the database or a coordinator fails.
+
+#[path = "../support/cluster.rs"]
+mod cluster;
+#[path = "../support/database.rs"]
+mod database;
+#[path = "../support/proxy.rs"]
+mod proxy;
+#[path = "../support/server.rs"]
+mod server;
+
+mod checker;
+mod failover;
+mod fixtures;
+mod leases;
+mod network;
+mod pgbouncer;
+mod standby;
+mod storage;

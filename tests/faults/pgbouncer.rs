@@ -1,0 +1,130 @@
+//! A real PgBouncer in transaction mode, with fewer backends than the coordinators have connections.
+
+use std::{env, fs, time::Duration};
+
+use futures_util::future::join_all;
+use rowlock::{
+    Acquire, Check, CloseReason, ForceRelease, ListAudit, ListLocks, ListTransactions, ListWaits,
+    MarkRollbacking, ReleaseBranch, ReleaseRows, Renew, Resource, Rows, Status,
+};
+use tempfile::TempDir;
+use tokio::{
+    net::TcpStream,
+    process::{Child, Command},
+};
+
+use crate::{
+    cluster::{Cluster, free_port, unprivileged, unprivileged_folder},
+    database::{PATIENCE, eventually},
+    fixtures::{acquire, held, patient, release, xid},
+    proxy::{Proxy, WRITE},
+};
+
+struct PgBouncer {
+    url: String,
+    _process: Child,
+    _home: TempDir,
+}
+
+impl PgBouncer {
+    async fn before(database_port: u16) -> Self {
+        let (home, port) = (unprivileged_folder(), free_port());
+        // Taking the backends in turn moves every connection to another one all the time.
+        let settings = format!(
+            "[databases]\npostgres = host=127.0.0.1 port={database_port} user=postgres\n\
+             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+             auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
+        );
+        fs::write(home.path().join("pgbouncer.ini"), settings).unwrap();
+        let mut command = Command::from(unprivileged("pgbouncer", home.path()));
+        // Debian installs it where an ordinary user's PATH does not look.
+        command.env("PATH", format!("{}:/usr/sbin", env::var("PATH").unwrap()));
+        let process = command.args(["--quiet", "pgbouncer.ini"]).kill_on_drop(true).spawn();
+        let process = process.expect("these tests need pgbouncer: install it with apt or Homebrew");
+        eventually(async || TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
+        let url = format!("postgres://postgres@127.0.0.1:{port}/postgres");
+        Self { url, _process: process, _home: home }
+    }
+}
+
+fn shop() -> Resource {
+    "shop".parse().unwrap()
+}
+
+fn rows(lock_key: &str) -> Rows {
+    lock_key.parse().unwrap()
+}
+
+#[tokio::test]
+async fn every_operation_works_through_pgbouncer() {
+    let cluster = Cluster::new().await;
+    let pooler = PgBouncer::before(cluster.port()).await;
+    let (here, there) = tokio::join!(patient(&pooler.url), patient(&pooler.url));
+
+    let anns = here.acquire(acquire("ann", "orders:1,2").lease(PATIENCE)).await.unwrap();
+    there.acquire(Acquire::new(xid("ann"), 2, shop(), rows("orders:2,3,4"))).await.unwrap();
+    assert_eq!(there.acquire(acquire("bob", "orders:1")).await.unwrap_err().code(), "conflict");
+    assert!(!there.check(Check::new(shop(), rows("orders:1"))).await.unwrap().lockable);
+    assert!(there.renew(Renew::new(xid("ann"), 2 * PATIENCE)).await.unwrap().remaining > PATIENCE);
+    assert_eq!(here.list_transactions(ListTransactions::default()).await.unwrap().items[0].rows, 4);
+    assert_eq!(here.health().await.unwrap().locks, 4);
+    here.ready().await.unwrap();
+
+    let bobs = there.acquire(acquire("bob", "orders:1").wait(PATIENCE));
+    eventually(async || there.list_waits(ListWaits::new()).await.unwrap().len() == 1).await;
+    assert_eq!(here.release_branch(ReleaseBranch::new(xid("ann"), 1)).await.unwrap().rows, 1);
+    assert!(bobs.await.unwrap().fence > anns.fence);
+
+    let some_rows = ReleaseRows::new(xid("ann"), shop(), rows("orders:3"));
+    assert_eq!(here.release_rows(some_rows).await.unwrap().rows, 1);
+    here.mark_rollbacking(MarkRollbacking::new(xid("ann"))).await.unwrap();
+    let listed = there.list_locks(ListLocks::default()).await.unwrap().items;
+    let statuses: Vec<_> = listed.iter().map(|lock| lock.status).collect();
+    assert_eq!(statuses, [Status::Locked, Status::Rollbacking, Status::Rollbacking]);
+    assert_eq!(there.release_transaction(release("ann").close()).await.unwrap().rows, 2);
+    assert_eq!(here.acquire(acquire("ann", "orders:2")).await.unwrap_err().code(), "closed");
+
+    assert_eq!(
+        here.force_release(ForceRelease::new(xid("bob"), "eve", "stuck")).await.unwrap().rows,
+        1
+    );
+    here.acquire(acquire("cat", "orders:1").lease(Duration::from_millis(1))).await.unwrap();
+    eventually(async || held(&cluster).await.is_empty()).await;
+    let trail = there.list_audit(ListAudit::new()).await.unwrap().items;
+    let actions: Vec<_> = trail.iter().map(|entry| entry.action).collect();
+    assert_eq!(actions, [CloseReason::Expired, CloseReason::Forced]);
+}
+
+#[tokio::test]
+async fn racers_through_pgbouncer_have_one_winner() {
+    let cluster = Cluster::new().await;
+    let pooler = PgBouncer::before(cluster.port()).await;
+    let coordinators = join_all((0..4).map(|_| patient(&pooler.url))).await;
+
+    for round in 0..50 {
+        let racers = coordinators.iter().zip(["ann", "bob", "cat", "dan"]);
+        let race =
+            racers.map(|(locks, name)| locks.acquire(acquire(name, &format!("orders:{round}"))));
+        let answers = join_all(race).await;
+        let refusals: Vec<_> =
+            answers.iter().filter_map(|it| Some(it.as_ref().err()?.code())).collect();
+        assert_eq!(refusals, ["conflict"; 3], "{answers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_statement_that_is_late_behind_pgbouncer_cannot_bring_a_released_lock_back() {
+    let cluster = Cluster::new().await;
+    let proxy = Proxy::to(&[cluster.port()]).await;
+    let pooler = PgBouncer::before(proxy.ports()[0]).await;
+    let locks = patient(&pooler.url).await;
+
+    let (trap, granted) = (proxy.catch(WRITE), locks.acquire(acquire("ann", "orders:1")));
+    let mut late = trap.await;
+    late.hang_up().await;
+    granted.await.unwrap();
+    locks.release_transaction(release("ann")).await.unwrap();
+
+    late.deliver().await;
+    assert_eq!(held(&cluster).await, [""; 0]);
+}
