@@ -1,0 +1,16 @@
+//! The `rowlock` command, run as its users run it.
+
+#[path = "../support/cluster.rs"]
+mod cluster;
+#[path = "../support/database.rs"]
+mod database;
+#[path = "../support/server.rs"]
+mod server;
+
+mod client;
+mod doctor;
+mod migrate;
+mod private_postgres;
+mod run;
+mod settings;
+mod shell;
