@@ -1,0 +1,48 @@
+# Each target installs the programs that it lacks, or says what to install. Unless
+# ROWLOCK_DATABASE_URL is set, it runs on a private PostgreSQL that stops with it.
+
+CARGO ?= cargo
+
+# The binary is run directly: what `cargo run` sets in the environment would make a nested cargo rebuild.
+TARGET = $(shell $(CARGO) metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
+SERVER = $(if $(ROWLOCK_DATABASE_URL),,postgres)
+
+.PHONY: help demo test serve soak simulate plots
+
+help:
+	@echo 'make demo       move money between two databases, without global locks and with them'
+	@echo 'make test       run every test'
+	@echo 'make serve      serve locks and the console on http://127.0.0.1:7491'
+	@echo 'make soak       run the fault checker for 20 minutes, or for SECONDS=n'
+	@echo 'make simulate   run the simulation for 10 minutes, or for SECONDS=n'
+	@echo 'make plots      measure and redraw the plots in docs/images'
+
+demo:
+	@scripts/install cc $(SERVER)
+	$(CARGO) build --locked --bin rowlock --example demo
+	@"$(TARGET)/debug/rowlock" with-postgres -- "$(TARGET)/debug/examples/demo"
+
+test:
+	@scripts/install cc postgres pgbouncer chromium chromedriver java python curl
+	$(CARGO) test --locked --no-run
+	@"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --no-fail-fast
+
+serve:
+	@scripts/install cc $(if $(ROWLOCK_CONFIG),,$(SERVER))
+	$(CARGO) run --locked --release -- serve
+
+soak:
+	@scripts/install cc postgres
+	$(CARGO) test --locked --release --test faults --no-run
+	ROWLOCK_TEST_SECONDS=$(or $(SECONDS),$(ROWLOCK_TEST_SECONDS),1200) "$(TARGET)/release/rowlock" with-postgres -- \
+		$(CARGO) test --locked --release --test faults checker -- --nocapture
+
+simulate:
+	@scripts/install cc
+	ROWLOCK_TEST_SECONDS=$(or $(SECONDS),$(ROWLOCK_TEST_SECONDS),600) \
+		$(CARGO) test --locked --release --lib simulation -- --nocapture
+
+plots:
+	@scripts/install cc $(SERVER)
+	$(CARGO) bench --locked --bench plots --no-run
+	"$(TARGET)/release/rowlock" with-postgres -- $(CARGO) bench --locked --bench plots
