@@ -1,0 +1,132 @@
+//! The guard: one xid's locks as a value that must be ended.
+
+use std::{convert::identity, error::Error as StdError};
+
+use futures_util::FutureExt;
+use rowlock::{Error, Guard};
+use tokio::time::timeout;
+
+use crate::{
+    database::{PATIENCE, eventually},
+    stage::{BRIEF, Stage, acquire, resource, rows, told, xid},
+};
+
+async fn take(guard: &Guard, branch: i64, key: &str) {
+    guard.acquire(branch, resource("shop"), rows(key), identity).await.unwrap();
+}
+
+/// A guard for Ann that holds `orders:1`, with a brief lease or none.
+async fn anns(stage: &Stage, is_leased: bool) -> Guard {
+    let guard = stage.locks().guard(xid("ann"));
+    let guard = if is_leased { guard.lease(BRIEF) } else { guard };
+    take(&guard, 1, "orders:1").await;
+    guard
+}
+
+async fn loss(guard: &Guard) -> String {
+    told::<()>(Err(timeout(PATIENCE, guard.lost()).await.expect("the loss is reported")), "")
+}
+
+#[tokio::test]
+async fn a_commit_releases_every_branch_and_closes_the_xid() {
+    let stage = Stage::new().await;
+    let guard = anns(&stage, false).await;
+    take(&guard, 2, "orders:1,2").await;
+    let lost = guard.lost();
+
+    assert_eq!(guard.commit().await.unwrap().rows, 2);
+
+    assert_eq!(stage.ask(acquire("ann", 3, "orders:3")).await, "closed: released");
+    assert!(lost.now_or_never().is_none(), "a commit is no loss");
+}
+
+#[tokio::test]
+async fn a_refused_branch_leaves_the_guard_usable() {
+    let stage = Stage::new().await;
+    stage.take("bob", 1, "orders:2").await;
+    let guard = anns(&stage, false).await;
+
+    let refused = guard.acquire(2, resource("shop"), rows("orders:2"), identity).await;
+    assert_eq!(told(refused, "granted"), "conflict with bob");
+
+    let waited = guard.acquire(2, resource("shop"), rows("orders:2"), |a| a.wait(PATIENCE));
+    let (granted, _) = tokio::join!(waited, stage.release("bob"));
+    assert_eq!(told(granted, "granted"), "granted");
+    assert_eq!(guard.commit().await.unwrap().rows, 2);
+}
+
+#[tokio::test]
+async fn a_lease_is_renewed_in_the_background() {
+    let stage = Stage::new().await;
+    let guard = anns(&stage, true).await;
+
+    stage.outlast(BRIEF + BRIEF / 2).await;
+
+    assert!(guard.lost().now_or_never().is_none());
+    assert_eq!(guard.commit().await.unwrap().rows, 1);
+}
+
+#[tokio::test]
+async fn a_rollback_holds_the_rows_until_the_undo_has_finished() {
+    let stage = Stage::new().await;
+    let undo = async {
+        stage.outlast(BRIEF).await;
+        let bob = acquire("bob", 1, "orders:1").auto_commit(false);
+        assert_eq!(stage.ask(bob).await, "fail_fast with ann");
+        Ok::<(), Error>(())
+    };
+
+    assert_eq!(anns(&stage, true).await.rollback(undo).await.unwrap().rows, 1);
+    assert_eq!(stage.look("orders:1").await, "free");
+}
+
+#[tokio::test]
+async fn an_undo_that_fails_leaves_the_rows_held() {
+    let stage = Stage::new().await;
+    let undo = async { Err::<(), Box<dyn StdError>>("the shop is down".into()) };
+
+    let failure = anns(&stage, false).await.rollback(undo).await.unwrap_err();
+
+    assert_eq!(failure.to_string(), "the shop is down");
+    let bob = acquire("bob", 1, "orders:1").auto_commit(false);
+    assert_eq!(stage.ask(bob).await, "fail_fast with ann");
+}
+
+#[tokio::test]
+async fn a_forced_release_is_reported_and_no_undo_runs_after_it() {
+    let play = async |is_leased| {
+        let stage = Stage::new().await;
+        let guard = anns(&stage, is_leased).await;
+        stage.force("ann").await;
+        assert_eq!(loss(&guard).await, "closed: forced");
+
+        let undo = async { panic!("the undo ran on rows that were lost") };
+        assert_eq!(told(guard.rollback(undo).await, "released"), "closed: forced");
+    };
+    tokio::join!(play(true), play(false));
+}
+
+#[tokio::test]
+async fn a_lease_that_cannot_be_renewed_is_reported_lost() {
+    let stage = Stage::new().await;
+    let guard = anns(&stage, true).await;
+    stage.locks().shutdown().await;
+    assert_eq!(loss(&guard).await, "unavailable");
+}
+
+#[tokio::test]
+async fn dropping_a_guard_releases_nothing() {
+    let stage = Stage::new().await;
+    drop(anns(&stage, false).await);
+    // An xid's requests keep their order, so a release sent by the drop would be done after this.
+    stage.take("ann", 2, "orders:2").await;
+    assert_eq!(stage.held("ann").await, ["orders:1", "orders:2"]);
+}
+
+#[tokio::test]
+async fn the_lease_of_a_dropped_guard_lapses() {
+    let stage = Stage::new().await;
+    drop(anns(&stage, true).await);
+    eventually(async || stage.held("ann").await.is_empty()).await;
+    assert_eq!(stage.mark("ann").await, "closed: expired");
+}

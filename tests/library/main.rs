@@ -1,0 +1,36 @@
+//! The promises of the library, through its public API and on a real PostgreSQL.
+
+#[path = "../support/cluster.rs"]
+mod cluster;
+#[path = "../support/database.rs"]
+mod database;
+mod stage;
+mod triggers;
+
+mod audit;
+mod branches;
+mod closing;
+mod connections;
+mod deadlocks;
+mod exclusion;
+mod flags;
+mod guard;
+mod key_modes;
+mod keys;
+mod leases;
+mod lifecycle;
+mod limits;
+mod listings;
+mod lock_keys;
+mod masking;
+mod model;
+mod neighbours;
+mod order;
+mod races;
+mod seata;
+mod server_settings;
+mod setup;
+mod stored_data;
+mod tls;
+mod upkeep;
+mod waiting;
