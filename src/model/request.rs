@@ -281,6 +281,11 @@ impl Request {
         !self.wants_rows() && !matches!(self, Self::MarkRollbacking(_) | Self::Renew(_))
     }
 
+    /// Whether it leaves its xid without any row.
+    pub fn releases_all(&self) -> bool {
+        matches!(self, Self::ReleaseTransaction(_) | Self::ForceRelease(_))
+    }
+
     /// Whether this is a release that has the `earlier` request of its xid in its scope.
     pub fn cancels(&self, earlier: &Self) -> bool {
         match (self, earlier) {

@@ -48,6 +48,7 @@ pub(crate) struct Batch<To> {
     jobs: Vec<Queued<To>>,
 }
 
+#[derive(Debug)]
 pub(crate) enum Work<'a> {
     Writes(Vec<Write<'a>>),
     Looks(Vec<&'a Look>),

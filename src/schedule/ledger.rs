@@ -18,7 +18,7 @@ use super::{
     ticket::{Id, Ticket},
 };
 use crate::model::{
-    Answer, Error, Grant, KeyMode, Limits, MAX_HOLDERS, Outcome, Released, Request, Resource,
+    Answer, Error, Grant, KeyMode, Limits, MAX_HOLDERS, Outcome, Released, Request, Resource, Row,
     Stats, Wait, Xid,
 };
 
@@ -138,7 +138,7 @@ impl Ledger {
 
     /// The xid's lease has lapsed, and it has been released and closed.
     pub fn expired(&mut self, xid: &Xid) {
-        self.wake_behind(xid, true);
+        self.tell_behind(xid, |rows| Command::Released { xid: xid.clone(), rows });
         self.review_own_waiters(xid);
     }
 
@@ -333,25 +333,26 @@ impl Ledger {
 
     /// Tells the waiters whom a committed request concerns.
     fn announce(&mut self, xid: &Xid, request: &Request) {
+        let marks = matches!(request, Request::MarkRollbacking(_));
         if request.is_release() {
-            self.wake_behind(xid, true);
-        } else if let Request::MarkRollbacking(_) = request {
-            self.wake_behind(xid, false);
+            self.tell_behind(xid, |rows| Command::Released { xid: xid.clone(), rows });
+        }
+        if marks || request.is_release() && !request.releases_all() {
+            self.tell_behind(xid, Command::Doubt);
+        }
+        if marks {
             self.review_own_waiters(xid);
         }
     }
 
-    fn wake_behind(&mut self, xid: &Xid, has_released: bool) {
+    /// Sends a command to each queue that has rows which it believes to be the xid's.
+    fn tell_behind(&mut self, xid: &Xid, command: impl Fn(Vec<Row>) -> Command) {
         // With nothing in flight nobody can have read the old state, and no tick would clear this.
         if !self.entries.is_empty() {
             self.changed[0].insert(xid.clone());
         }
         for (resource, rows) in self.graph.held_by(xid) {
-            let xid = xid.clone();
-            self.tell(
-                &resource,
-                if has_released { Command::Released { xid, rows } } else { Command::Doubt(rows) },
-            );
+            self.tell(&resource, command(rows));
         }
     }
 

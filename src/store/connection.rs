@@ -47,6 +47,13 @@ struct Shared {
     trouble: Mutex<Option<String>>,
 }
 
+impl Shared {
+    /// Closes the idle connections, and the busy ones when they are done.
+    fn distrust(&self) {
+        self.generation.fetch_add(1, Relaxed);
+    }
+}
+
 impl Connections {
     pub async fn open(
         address: Address,
@@ -114,9 +121,8 @@ impl Connections {
         timeout(patience, run).await.unwrap_or_else(silence).map_err(Error::unavailable)
     }
 
-    /// Closes the idle connections, and the busy ones when they are done.
     pub fn distrust(&self) {
-        self.shared.generation.fetch_add(1, Relaxed);
+        self.shared.distrust();
     }
 
     pub fn counts(&self) -> (usize, usize) {
@@ -231,9 +237,7 @@ impl Connection {
             ));
         }
         match result {
-            Err(Failure::Lost(_) | Failure::Interrupted(_)) => {
-                drop(self.shared.generation.fetch_add(1, Relaxed))
-            }
+            Err(Failure::Lost(_) | Failure::Interrupted(_)) => self.shared.distrust(),
             _ => self.busy = false,
         }
         result

@@ -20,6 +20,10 @@ impl Queue {
         self.clock += 1;
         match job {
             Job::Write { ticket, .. } if !ticket.request.wants_rows() => {
+                let rows = self.handoffs.remove(&ticket.id).expect("it was handed to this queue");
+                if !(ticket.request.releases_all() && matches!(outcome, Outcome::Done(Ok(_)))) {
+                    self.probe.doubts.extend(rows);
+                }
                 self.notices.push(Notice::Done(ticket.id, outcome.into_answer()));
             }
             Job::Write { ticket, gives_way, .. } => {
@@ -31,7 +35,6 @@ impl Queue {
                     return self.finish(ticket.id, outcome.into_answer());
                 };
                 self.observe(ticket.rows().iter(), &holders, ticket.xid(), asked);
-                self.entry(ticket.id).insists = holders.is_empty();
                 self.refuse_or_wait(&ticket, holders, now);
             }
             Job::Look { ticket: None, look, asked } => {
@@ -59,10 +62,10 @@ impl Queue {
         match outcome {
             Outcome::Done(Ok(grant)) => {
                 for row in contended {
-                    self.granted(ticket, row);
                     if gave_way {
                         self.lines.line(row).spell_began = Some(now);
                     }
+                    self.granted(ticket, row);
                 }
                 self.finish(id, Some(Ok(grant)));
             }
@@ -158,9 +161,6 @@ impl Queue {
             let lock = holders.next_if(|holder| holder.index == index).map(|holder| &holder.lock);
             let Some(line) = self.lines.contended.get(row) else { continue };
             let known = line.belief.holder();
-            if line.believed_at > asked || self.lines.is_being_tried(row) {
-                continue;
-            }
             let belief = match lock {
                 Some(lock) if lock.status == Status::Rollbacking => {
                     Belief::Rollbacking(lock.xid.clone())
@@ -169,6 +169,11 @@ impl Queue {
                 None if known.is_some() && known == except => continue,
                 None => Belief::Free,
             };
+            // There is no telling which of the two is newer, so ask again.
+            if line.believed_at > asked || self.lines.is_being_tried(row) {
+                self.probe.doubts.extend((belief != line.belief).then(|| row.clone()));
+                continue;
+            }
             surprised |= known.is_some() && known != belief.holder();
             self.believe(row, belief);
         }

@@ -5,7 +5,7 @@
 //!    at all of them.
 //! 3. A blocked request that may wait stands in the line of one row that blocks it, with no turns.
 //! 4. A blocked request that may not wait, or whose blocker is rollbacking, asks the table who
-//!    holds its rows. It is refused with what the table says, or else sent after all.
+//!    holds its rows. It is refused with what the table says, or else considered again.
 
 mod learn;
 
@@ -38,6 +38,8 @@ pub(crate) struct Queue {
     opened: Vec<Row>,
     /// The requests that have started to wait, by xid.
     waiting: BTreeSet<(Option<Xid>, Id)>,
+    /// The releases in flight, each with the rows that it is expected to free.
+    handoffs: BTreeMap<Id, Vec<Row>>,
     timers: BTreeSet<(Instant, Id)>,
     /// Counts events, to tell whether a look is older than a belief.
     clock: u64,
@@ -52,7 +54,7 @@ struct Entry {
     turns: usize,
     /// It has been blocked, so each of its rows has a line.
     is_listed: bool,
-    /// The next attempt goes ahead whatever is believed.
+    /// Its xid has been closed, so it is sent to be refused, whoever holds its rows.
     insists: bool,
     /// The holder that a waiting check saw last.
     saw: Option<Xid>,
@@ -78,6 +80,7 @@ impl Queue {
             ready: BTreeSet::new(),
             opened: vec![],
             waiting: BTreeSet::new(),
+            handoffs: BTreeMap::new(),
             timers: BTreeSet::new(),
             clock: 0,
             jobs: vec![],
@@ -104,6 +107,7 @@ impl Queue {
             Command::Handoff { release, rows } => {
                 // If the release frees less than was hoped, the waiters' attempts say so.
                 self.forget_holder(release.xid(), &rows);
+                self.handoffs.insert(release.id, rows);
                 self.jobs.push(Job::write(release));
             }
             Command::Released { xid, rows } => self.forget_holder(Some(&xid), &rows),
@@ -143,6 +147,12 @@ impl Queue {
             .into_iter()
             .chain(self.probe.due(&self.lines))
             .min()
+    }
+
+    /// Whether it has kept nothing.
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.lines.contended.is_empty() && self.handoffs.is_empty()
     }
 
     /// Rule 1. Then wakes the checks on the rows that nobody has taken.

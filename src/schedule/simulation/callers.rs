@@ -1,0 +1,131 @@
+//! The requests that callers make up, and what each of them has been told.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+
+use super::table::{Key, keys};
+use crate::{
+    model::{
+        Acquire, Answer, Check, Error, MarkRollbacking, ReleaseBranch, ReleaseRows,
+        ReleaseTransaction, Request, Resource, Rows, Xid,
+    },
+    schedule::Caller,
+};
+
+pub const RESOURCES: [&str; 2] = ["shop", "billing"];
+
+#[derive(Default)]
+pub struct Mailbox {
+    pub answer: Option<Result<Answer, Error>>,
+    pub has_gone: bool,
+}
+
+impl Caller for Arc<Mutex<Mailbox>> {
+    fn answer(self: Box<Self>, answer: Result<Answer, Error>) {
+        assert!(self.lock().unwrap().answer.replace(answer).is_none(), "answered twice");
+    }
+
+    fn has_gone(&self) -> bool {
+        self.lock().unwrap().has_gone
+    }
+}
+
+/// One request. Its place among the calls is its number, and one less than its ticket's id.
+pub struct Call {
+    pub request: Request,
+    pub keys: Vec<Key>,
+    pub arrived: Instant,
+    pub arrived_step: usize,
+    pub mailbox: Arc<Mutex<Mailbox>>,
+    /// Its answer, once the promises have been checked against it.
+    pub answer: Option<Result<Answer, Error>>,
+    /// The step at which its queue said that it waits.
+    pub waiting_since: Option<usize>,
+    /// It has left its line for a reason of its own, so others may have passed it.
+    pub stepped_aside: bool,
+}
+
+impl Call {
+    pub fn new(request: Request, arrived: Instant, arrived_step: usize) -> Self {
+        let (keys, mailbox) = (keys(&request), Arc::default());
+        Self {
+            request,
+            keys,
+            arrived,
+            arrived_step,
+            mailbox,
+            answer: None,
+            waiting_since: None,
+            stepped_aside: false,
+        }
+    }
+
+    pub fn xid(&self) -> Option<&Xid> {
+        self.request.xid()
+    }
+
+    pub fn is_waiting(&self, now: Instant) -> bool {
+        self.waiting_since.is_some()
+            && self.answer.is_none()
+            && now < self.arrived + self.request.wait()
+            && !self.mailbox.has_gone()
+    }
+}
+
+/// A few transactions at a time, on a few rows.
+pub struct Callers {
+    xids: Vec<Xid>,
+    named: usize,
+    rows: u32,
+}
+
+impl Callers {
+    pub fn new(rng: &mut StdRng) -> Self {
+        let mut callers = Self { xids: vec![], named: 0, rows: rng.random_range(1..=5) };
+        callers.xids = (0..rng.random_range(2..=7)).map(|_| callers.fresh_xid()).collect();
+        callers
+    }
+
+    pub fn rows(&self, rng: &mut StdRng) -> (Resource, Rows) {
+        let count = *[1, 1, 1, 2, 3].choose(rng).unwrap();
+        let pks: Vec<_> =
+            (0..count).map(|_| ("t", rng.random_range(0..self.rows).to_string())).collect();
+        (
+            RESOURCES[usize::from(rng.random_bool(0.3))].parse().unwrap(),
+            Rows::from_pairs(pks).unwrap(),
+        )
+    }
+
+    pub fn request(&mut self, number: usize, rng: &mut StdRng) -> Request {
+        let slot = rng.random_range(0..self.xids.len());
+        let (xid, branch) = (self.xids[slot].clone(), rng.random_range(1..=3));
+        let (resource, rows) = self.rows(rng);
+        let wait = Duration::from_millis(*[0, 0, 30, 3000, 3000, 3000].choose(rng).unwrap());
+        match rng.random_range(0..100) {
+            0..55 => {
+                let acquire =
+                    Acquire::new(xid, branch, resource, rows).transaction_id(number as i64);
+                Request::Acquire(acquire.wait(wait).auto_commit(rng.random()))
+            }
+            55..60 => Request::Check(Check::new(resource, rows).wait(wait)),
+            60..65 => Request::Check(Check::new(resource, rows).wait(wait).xid(xid)),
+            65..72 => Request::ReleaseBranch(ReleaseBranch::new(xid, branch)),
+            72..76 => Request::ReleaseRows(ReleaseRows::new(xid, resource, rows)),
+            76..79 => Request::MarkRollbacking(MarkRollbacking::new(xid)),
+            79..84 => Request::ReleaseTransaction(ReleaseTransaction::new(xid)),
+            _ => {
+                self.xids[slot] = self.fresh_xid();
+                Request::ReleaseTransaction(ReleaseTransaction { xid, close: rng.random() })
+            }
+        }
+    }
+
+    fn fresh_xid(&mut self) -> Xid {
+        self.named += 1;
+        format!("x{}", self.named).parse().unwrap()
+    }
+}
