@@ -53,10 +53,9 @@ struct Finding {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let settings = Settings::load(args.flags)?;
-    // The coordinator that looks must not forget what the servers are set to keep, nor be the one
-    // that ends a lease.
+    // The coordinator that looks must not forget what the servers are set to keep.
     let config = settings.running_config()?;
-    let config = config.closure_retention(366 * DAY).audit_retention(36_600 * DAY).lease_grace(DAY);
+    let config = config.closure_retention(366 * DAY).audit_retention(36_600 * DAY);
     // Connecting would create a table where a mistyped name finds none.
     let migration = Migration::plan(config.clone()).await.map_err(|error| settings.blame(error))?;
     ensure!(

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rowlock::Locks;
+use tokio::net::TcpSocket;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -50,7 +51,7 @@ async fn serve(settings: &Settings) -> Result<()> {
     server.check(address)?;
     // A mistake is named before a database is created for it.
     drop(settings.config("")?);
-    let listener = TcpListener::bind(address)
+    let listener = listen(address)
         .with_context(|| format!("{}: cannot listen on {address}", settings.source("listen")))?;
     allow_many_connections();
 
@@ -139,6 +140,14 @@ fn start_logging(settings: &Settings) -> Result<bool> {
     };
     tracing_subscriber::registry().with(lines).with(targets).init();
     Ok(is_json)
+}
+
+/// The backlog of `TcpListener::bind` is 128: in a burst, further clients would lose a second each.
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(4096)?.into_std()
 }
 
 /// Every waiter holds a connection, and the usual soft limit is 1,024 or less.

@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path};
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use tempfile::TempDir;
 use tokio::process::Command;
 
@@ -82,6 +85,23 @@ async fn a_kept_one_has_its_locks_after_a_stop_and_after_a_kill() {
         }
     }
     eventually(async || !pid_file.exists()).await;
+}
+
+#[tokio::test]
+async fn a_kept_one_recovers_when_postgres_was_killed_too() {
+    let directory = directory();
+    let mut server = Server::spawn(serve(&directory)).await.unwrap();
+    let acquire = "acquire --xid ann --resource shop --lock-key orders:1";
+    finish(rowlock(acquire).env("ROWLOCK_SERVER", server.url())).await.exits(0);
+    let status = fs::read_to_string(directory.path().join("cluster/postmaster.pid")).unwrap();
+    kill(Pid::from_raw(status.lines().next().unwrap().parse().unwrap()), Signal::SIGKILL).unwrap();
+    server.signal(Signal::SIGKILL);
+    server.exited().await;
+
+    let mut server = Server::spawn(serve(&directory)).await.unwrap();
+    finish(rowlock("locks").env("ROWLOCK_SERVER", server.url())).await.exits(0).prints("ann");
+    server.signal(Signal::SIGTERM);
+    assert!(server.exited().await.success());
 }
 
 #[tokio::test]

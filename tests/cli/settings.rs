@@ -12,6 +12,8 @@ use crate::{
     shell::{Outcome, finish, rowlock, rowlock_on},
 };
 
+const COMMENT: &[u8] = b"# nothing";
+
 fn file(contents: impl AsRef<[u8]>) -> NamedTempFile {
     let file = NamedTempFile::with_suffix(".toml").unwrap();
     fs::write(&file, contents).unwrap();
@@ -47,7 +49,7 @@ async fn a_flag_wins_over_a_variable_and_a_variable_over_the_file() {
 async fn settings_mean_the_same_as_people_save_and_type_them() {
     let saved = "\u{feff}# limits\r\n\r\n  Max-Rows = \" 3\"  # small\r\nmax_wait = '2 min'\r\n";
     assert_eq!(max_rows("", &[], saved).await, 3);
-    assert_eq!(max_rows("", &[("ROWLOCK_MAX_ROWS", "2\r")], "").await, 2);
+    assert_eq!(max_rows("", &[("ROWLOCK_MAX_ROWS", "2\r")], "# nothing").await, 2);
 }
 
 #[tokio::test]
@@ -62,7 +64,7 @@ async fn variables_that_only_share_the_prefix_are_let_through() {
         ("ROWLOCK_DB_SERVICE_HOST", "127.0.0.1"),
         ("ROWLOCK_PORT_7491_TCP_PROTO", "tcp"),
     ];
-    assert_eq!(max_rows("", &others, "").await, 2);
+    assert_eq!(max_rows("", &others, "# nothing").await, 2);
 }
 
 #[tokio::test]
@@ -75,7 +77,7 @@ async fn a_bad_flag_or_variable_is_named() {
         ("--data-dir locks", "--database-url and --data-dir exclude each other"),
         ("--config missing.toml", "--config: cannot read missing.toml"),
     ] {
-        refused(flags, &[], b"").await.complains(says);
+        refused(flags, &[], COMMENT).await.complains(says);
     }
     for (variable, value, says) in [
         ("ROWLOCK_MAX_ROW", "5", "there is no such setting"),
@@ -84,7 +86,7 @@ async fn a_bad_flag_or_variable_is_named() {
         ("ROWLOCK_TOKENS", "", "it is empty"),
         ("ROWLOCK_TOKENS", "ops:admin:hunter2", "token 1"),
     ] {
-        refused("", &[(variable, value)], b"").await.complains(&format!("{variable}: {says}"));
+        refused("", &[(variable, value)], COMMENT).await.complains(&format!("{variable}: {says}"));
     }
 }
 
@@ -97,6 +99,7 @@ async fn a_mistake_in_the_file_is_named_with_its_line_and_never_quoted() {
         (b"[server]\nwriters = 2", ".toml, line 1: this file has no sections"),
         (b"\ndatabase_url = postgres://a:hunter2@db", ".toml, line 2: it is not TOML"),
         (b"tokens = ['ops:root:hunter2hunter2hunter2']", ".toml, line 1: token 1: the ROLE"),
+        (b"\r\n", ".toml: it is empty"),
         (b"\xff\xfew\0", "UTF-8"),
     ] {
         refused("", &[], toml).await.complains(says);
@@ -113,7 +116,7 @@ async fn json_logs_are_json_to_the_last_line_and_hold_no_password() {
     server.signal(Signal::SIGINT);
     assert!(server.exited().await.success());
 
-    let log = server.log() + &refused("--log-format json --writers 0", &[], b"").await.err;
+    let log = server.log() + &refused("--log-format json --writers 0", &[], COMMENT).await.err;
     assert!(log.contains("stopping on SIGINT") && log.contains("--writers"), "{log}");
     for line in log.lines() {
         assert!(serde_json::from_str::<Value>(line).unwrap()["message"].is_string(), "{line}");

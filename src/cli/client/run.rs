@@ -119,7 +119,7 @@ impl Hold {
     ) -> Result<(Value, Instant)> {
         let (started, wait) = (Instant::now(), wait.unwrap_or(Duration::MAX));
         let left = || wait.saturating_sub(started.elapsed());
-        // The first attempt does not wait: it shows that there is a server, and who is in the way.
+        // The first attempt does not wait: if it finds no server, that is a mistake and no outage.
         let (mut round, mut is_first) = (ROUND, true);
         loop {
             request["wait_ms"] = json!(if is_first { 0 } else { millis(left().min(round)) });
@@ -128,24 +128,14 @@ impl Hold {
                 Ok(grant) => return Ok((grant, asked)),
                 Err(failure) => failure,
             };
-            match (failure.code(), failure.0["limit"].as_u64()) {
-                ("conflict", _) if is_first && !left().is_zero() => {}
-                ("too_large", Some(limit)) if !is_first && limit < millis(round) => {
+            let may_retry = failure.code() == "conflict" || failure.is_passing() && !is_first;
+            match failure.0["limit"].as_u64() {
+                Some(limit) if failure.0["setting"] == "max_wait" && limit < millis(round) => {
                     round = Duration::from_millis(limit);
                 }
-                (code, _)
-                    if !is_first
-                        && !left().is_zero()
-                        && (code == "conflict" || failure.is_passing()) =>
-                {
-                    sleep_until(asked + PAUSE.min(left())).await;
-                }
-                (code, _) => {
-                    if code == "outcome_unknown" {
-                        self.release().await;
-                    }
-                    return Err(failure.into());
-                }
+                _ if !may_retry || left().is_zero() => return Err(failure.into()),
+                _ if is_first => {}
+                _ => sleep_until(asked + PAUSE.min(left())).await,
             }
             is_first = false;
         }

@@ -12,6 +12,7 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     os::unix::fs::{OpenOptionsExt, PermissionsExt, chown},
     path::{self, Path, PathBuf},
+    process::{Command, Stdio},
     time::Duration,
 };
 
@@ -29,6 +30,9 @@ const MAX_CONNECTIONS: u32 = 1000;
 
 /// Covers the last checkpoint of an old server, and the crash recovery of a new one.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// PostgreSQL's own. Its first line is the server's process id, and its fourth is the port.
+const PID_FILE: &str = "cluster/postmaster.pid";
 
 /// A running server. It stops when this value is dropped, and when this process dies in any way.
 #[must_use = "the server stops when this is dropped"]
@@ -86,7 +90,7 @@ impl Private {
 
 /// The URL of the server that another process is running in `directory`, if there is one.
 pub fn running_in(directory: &Path) -> Option<String> {
-    let status = fs::read_to_string(directory.join("cluster/postmaster.pid")).ok()?;
+    let status = fs::read_to_string(directory.join(PID_FILE)).ok()?;
     url(directory, status.lines().nth(3)?.parse().ok()?).ok()
 }
 
@@ -103,7 +107,8 @@ struct Directory {
     /// Who runs the programs, since they refuse to run as root.
     account: Option<User>,
     log: File,
-    _lock: File,
+    /// Locked by us, and holds the process id of the last server that rowlock started here.
+    lock: File,
     temporary: Option<TempDir>,
 }
 
@@ -127,7 +132,7 @@ impl Directory {
             let mode = fs::metadata(&path)?.permissions().mode();
             fs::set_permissions(&path, Permissions::from_mode(mode | 0o011))?;
         }
-        Ok(Self { path, programs, account, log, _lock: lock, temporary })
+        Ok(Self { path, programs, account, log, lock, temporary })
     }
 
     fn cluster(&self) -> PathBuf {
@@ -153,7 +158,7 @@ impl Directory {
         let mut initdb = self.command("initdb")?;
         initdb.arg("--pgdata").arg(&draft).arg("--pwfile").arg(&password);
         initdb.args(["--username=postgres", "--auth=scram-sha-256", "--encoding=UTF8"]);
-        initdb.args(self.temporary.as_ref().map(|_| "--no-sync"));
+        initdb.args(self.temporary.as_ref().map(|_| "--no-sync")).stdout(Stdio::null());
         let logged = self.log.metadata()?.len();
         if !Process::spawn(initdb)?.exit().await?.success() {
             bail!("initdb failed: {}", self.complaint(logged)?);
@@ -162,17 +167,34 @@ impl Directory {
         Ok(File::open(&self.path)?.sync_all()?)
     }
 
+    /// PostgreSQL refuses to start while the id of its killed forerunner is in use, by a zombie or,
+    /// after a reboot, by a stranger. The lock on the log has shown that our own server is dead,
+    /// but says nothing about one that was started by hand.
+    fn forget_killed_server(&self) -> Result<()> {
+        let (ours, path) = (fs::read_to_string(self.path.join("lock"))?, self.path.join(PID_FILE));
+        if fs::read_to_string(&path).is_ok_and(|status| status.lines().next() == Some(&ours)) {
+            fs::remove_file(path)?;
+        }
+        Ok(())
+    }
+
     async fn start_server(&self) -> Result<(Process, String)> {
+        self.forget_killed_server()?;
         loop {
             let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
             let url = url(&self.path, port)?;
             let mut postgres = self.command("postgres")?;
             postgres.arg("-D").arg(self.cluster());
             postgres.args(["--listen_addresses=127.0.0.1", "--unix_socket_directories="]);
+            // Some packages turn the collector on, which would take the log and its lock away.
+            postgres.arg("--logging_collector=off");
             postgres
                 .args([format!("--port={port}"), format!("--max_connections={MAX_CONNECTIONS}")]);
             let logged = self.log.metadata()?.len();
             let mut server = Process::spawn(postgres)?;
+            self.lock.set_len(0)?;
+            write!(&self.lock, "{}", server.id())?;
+            self.lock.sync_all()?;
             while server.is_running()? {
                 match tokio_postgres::connect(&url, NoTls).await {
                     Ok(_) => return Ok((server, url)),
@@ -188,7 +210,7 @@ impl Directory {
         }
     }
 
-    fn command(&self, program: &str) -> Result<std::process::Command> {
+    fn command(&self, program: &str) -> Result<Command> {
         process::command(&self.programs.join(program), self.account.as_ref(), &self.log)
     }
 

@@ -38,6 +38,10 @@ impl Process {
         command.spawn().map(Self).context("cannot start /bin/sh")
     }
 
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     pub fn is_running(&mut self) -> Result<bool> {
         Ok(self.0.try_wait()?.is_none())
     }

@@ -8,6 +8,12 @@ use toml::{Spanned, Value};
 use super::{Given, known, unknown};
 
 pub(super) fn read(path: &Path, text: &str) -> Result<HashMap<&'static str, Given>> {
+    // What a failed export leaves must not start a server on another database, without tokens.
+    ensure!(
+        !text.trim_start_matches('\u{feff}').trim().is_empty(),
+        "{}: it is empty",
+        path.display()
+    );
     let place = |offset: usize| {
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         format!("{}, line {line}", path.display())
