@@ -1,11 +1,17 @@
 //! Reads request bodies within bounds of size, time and memory.
 
 use std::{
+    pin::Pin,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    task::{Context, Poll},
     time::Duration,
 };
 
-use actix_web::web::Payload;
+use actix_web::{
+    HttpResponse,
+    body::{BodySize, BoxBody, MessageBody},
+    web::{Bytes, Payload},
+};
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
 
@@ -50,7 +56,7 @@ impl Bodies {
     /// Dropping the future gives the share back.
     pub async fn read(
         &self,
-        mut payload: Payload,
+        payload: &mut Payload,
         declared_length: Option<u64>,
         allowance: Allowance,
     ) -> Result<(Vec<u8>, Share<'_>), Refusal> {
@@ -106,5 +112,31 @@ impl Drop for Share<'_> {
         if self.is_large() {
             self.of.fetch_sub(self.bytes, Relaxed);
         }
+    }
+}
+
+/// Once a chunked body is dropped, actix-web discards the rest of it with no limit on size or time.
+/// If it is still held when the response ends, the connection is closed instead.
+pub fn close_if_unread(response: HttpResponse, payload: Payload) -> HttpResponse {
+    response.map_body(|_, body| Holding { body, _payload: payload }).map_into_boxed_body()
+}
+
+struct Holding {
+    body: BoxBody,
+    _payload: Payload,
+}
+
+impl MessageBody for Holding {
+    type Error = <BoxBody as MessageBody>::Error;
+
+    fn size(&self) -> BodySize {
+        self.body.size()
+    }
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        Pin::new(&mut self.body).poll_next(cx)
     }
 }

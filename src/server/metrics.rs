@@ -162,9 +162,8 @@ fn encode_stats(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Resu
     }
 
     let bounds = (0..).map(|exponent| 2_f64.powi(exponent));
-    // The encoder writes `f64::MAX` as `+Inf`.
     let buckets: Vec<_> =
-        bounds.zip(stats.batch_sizes.iter().copied()).chain([(f64::MAX, 0)]).collect();
+        bounds.zip(stats.batch_sizes.iter().copied()).chain([(f64::INFINITY, 0)]).collect();
     let (sum, count) = (stats.batched_requests as f64, stats.batch_sizes.iter().sum());
     encoder
         .encode_descriptor(

@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::{
     State,
     answers::Done,
-    console,
+    body, console,
     listings::{self, Listing},
     metrics,
     openapi::{self, Description},
@@ -51,7 +51,7 @@ pub struct Call<'a> {
     pub caller: &'a str,
     pub query: &'a str,
     pub declared_length: Option<u64>,
-    pub payload: web::Payload,
+    pub payload: &'a mut web::Payload,
 }
 
 pub fn all() -> Vec<Route> {
@@ -111,7 +111,12 @@ impl Route {
         self.description.as_ref().map(|description| description.operation)
     }
 
-    async fn serve(&self, state: &State, request: &HttpRequest, payload: web::Payload) -> Reply {
+    async fn serve(
+        &self,
+        state: &State,
+        request: &HttpRequest,
+        payload: &mut web::Payload,
+    ) -> Reply {
         let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
         if method != self.method {
             return Err(Refusal::MethodNotAllowed {
@@ -140,13 +145,25 @@ impl Route {
 pub async fn answer(
     state: web::Data<State>,
     request: HttpRequest,
-    payload: web::Payload,
+    mut payload: web::Payload,
+) -> HttpResponse {
+    let response = dispatch(&state, &request, &mut payload).await;
+    if request.headers().contains_key(header::TRANSFER_ENCODING) {
+        return body::close_if_unread(response, payload);
+    }
+    response
+}
+
+async fn dispatch(
+    state: &State,
+    request: &HttpRequest,
+    payload: &mut web::Payload,
 ) -> HttpResponse {
     let Some(route) = state.routes.iter().find(|route| route.path == request.path()) else {
         return Refusal::NotFound.into_response();
     };
     let measurement = route.operation().map(|operation| state.metrics.measure(operation));
-    let reply = route.serve(&state, &request, payload).await;
+    let reply = route.serve(state, request, payload).await;
     if let Some(measurement) = measurement {
         measurement.finish(reply.as_ref().map_or_else(Refusal::code, |_| "ok"));
     }

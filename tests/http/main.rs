@@ -1,0 +1,19 @@
+//! `rowlock serve`, as its callers, its operators and their browsers see it.
+
+#[path = "../support/cluster.rs"]
+mod cluster;
+#[path = "../support/database.rs"]
+mod database;
+#[path = "../support/server.rs"]
+mod server;
+
+mod access;
+mod api;
+mod browser;
+mod clients;
+mod connections;
+mod console;
+mod documents;
+mod metrics;
+mod operations;
+mod refusals;
