@@ -2,7 +2,10 @@
 
 use std::{
     pin::Pin,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     task::{Context, Poll},
     time::Duration,
 };
@@ -38,14 +41,14 @@ pub enum Allowance {
 pub struct Bodies {
     max_bytes: usize,
     /// The bytes of large bodies in memory, by [`Allowance`].
-    in_memory: [AtomicUsize; 2],
+    in_memory: [Arc<AtomicUsize>; 2],
 }
 
-/// A body's share of its allowance, given back on drop.
-#[must_use]
-pub struct Share<'a> {
-    of: &'a AtomicUsize,
-    bytes: usize,
+/// A body in memory. It keeps its share of the allowance for as long as it exists.
+pub struct Body {
+    bytes: Vec<u8>,
+    allowance: Arc<AtomicUsize>,
+    share: usize,
 }
 
 impl Bodies {
@@ -53,38 +56,41 @@ impl Bodies {
         Self { max_bytes, in_memory: Default::default() }
     }
 
-    /// Dropping the future gives the share back.
+    /// Dropping the future discards what has been read.
     pub async fn read(
         &self,
         payload: &mut Payload,
         declared_length: Option<u64>,
         allowance: Allowance,
-    ) -> Result<(Vec<u8>, Share<'_>), Refusal> {
+    ) -> Result<Body, Refusal> {
         if declared_length.is_some_and(|length| length > self.max_bytes as u64) {
             return Err(self.too_large());
         }
         let started = Instant::now();
-        let mut share = Share { of: &self.in_memory[allowance as usize], bytes: 0 };
-        let mut body = Vec::new();
+        let allowance = self.in_memory[allowance as usize].clone();
+        let mut body = Body { bytes: Vec::new(), allowance, share: 0 };
         loop {
-            let earned = Duration::from_secs((body.len() / SLOWEST_BYTES_PER_SECOND) as u64);
+            let earned = Duration::from_secs((body.bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64);
             let next = timeout_at(started + TIMEOUT + earned, payload.next());
             let Some(chunk) = next.await.map_err(|_| Refusal::SlowBody)? else {
-                return Ok((body, share));
+                return Ok(body);
             };
-            let chunk = chunk.map_err(|error| Refusal::invalid("body", error.to_string()))?;
-            let length = body.len() + chunk.len();
+            let chunk = chunk.map_err(|error| Refusal::invalid("body", error))?;
+            let length = body.bytes.len() + chunk.len();
             if length > self.max_bytes {
                 return Err(self.too_large());
             }
             // Only what has arrived counts, so that declaring a length takes nothing from others.
             if length > SMALL_BYTES
-                && share.grow_to(length) > self.max_bytes.saturating_mul(LARGE_BODIES)
+                && body.take_share(length) > self.max_bytes.saturating_mul(LARGE_BODIES)
             {
                 let max_body_bytes = self.max_bytes;
                 return Err(Refusal::TooManyBodies { times: LARGE_BODIES, max_body_bytes });
             }
-            body.extend_from_slice(&chunk);
+            // Left to itself the vector would double, from just under the limit to twice that.
+            let room = length.next_power_of_two().min(self.max_bytes);
+            body.bytes.reserve_exact(room - body.bytes.len());
+            body.bytes.extend_from_slice(&chunk);
         }
     }
 
@@ -94,24 +100,26 @@ impl Bodies {
     }
 }
 
-impl Share<'_> {
-    pub fn is_large(&self) -> bool {
-        self.bytes > 0
+impl Body {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
     }
 
-    /// Returns how much of the allowance is now taken.
-    fn grow_to(&mut self, bytes: usize) -> usize {
-        let more = bytes - self.bytes;
-        self.bytes = bytes;
-        self.of.fetch_add(more, Relaxed) + more
+    pub fn is_large(&self) -> bool {
+        self.share > 0
+    }
+
+    /// Raises the body's share, and returns how much of the allowance is now taken.
+    fn take_share(&mut self, share: usize) -> usize {
+        let more = share - self.share;
+        self.share = share;
+        self.allowance.fetch_add(more, Relaxed) + more
     }
 }
 
-impl Drop for Share<'_> {
+impl Drop for Body {
     fn drop(&mut self) {
-        if self.is_large() {
-            self.of.fetch_sub(self.bytes, Relaxed);
-        }
+        self.allowance.fetch_sub(self.share, Relaxed);
     }
 }
 

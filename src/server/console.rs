@@ -57,7 +57,6 @@ pub async fn overview(state: &State) -> Reply {
         "oldest_lock_ms": health.and_then(|health| health.oldest_lock).map(millis),
         "waiters": stats.as_ref().map(|stats| stats.waiters),
         "deadlocks": stats.as_ref().map(|stats| stats.deadlocks),
-        "expired_leases": stats.as_ref().map(|stats| stats.expired_leases),
         "history": state.activity.history(),
         "contended": state.activity.contended(),
     });

@@ -16,7 +16,6 @@ use utoipa::{IntoParams, ToSchema};
 use super::{
     answers::{AuditEntry, Lock, Transaction, Wait, all},
     given::Given,
-    json::field_of,
     refusal::Refusal,
     routes::{Call, Reply, json_response},
 };
@@ -33,12 +32,9 @@ pub trait Listing: Serialize + ToSchema + Sized + 'static {
 }
 
 pub async fn serve<L: Listing>(call: Call<'_>) -> Reply {
-    let query = web::Query::<L::Query>::from_query(call.query).map_err(|error| {
-        let problem = match error {
-            QueryPayloadError::Deserialize(cause) => cause.to_string(),
-            other => other.to_string(),
-        };
-        Refusal::invalid(field_of(&problem, "query"), &problem)
+    let query = web::Query::<L::Query>::from_query(call.query).map_err(|error| match error {
+        QueryPayloadError::Deserialize(problem) => Refusal::invalid_field_in("query", problem),
+        other => Refusal::invalid("query", other),
     })?;
     let mut response = json_response(StatusCode::OK, &L::fetch(&call.state.locks, query.0).await?);
     let never_stale = header::HeaderValue::from_static("no-store");
@@ -49,7 +45,7 @@ pub async fn serve<L: Listing>(call: Call<'_>) -> Reply {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct FilterQuery {
-    #[param(min_length = 1)]
+    #[param(pattern = r"^[^\x00]+$")]
     xid: Option<String>,
     #[param(value_type = Option<i64>)]
     transaction_id: Option<String>,
@@ -57,16 +53,19 @@ pub struct FilterQuery {
     #[param(value_type = Option<i64>)]
     branch_id: Option<String>,
     /// In full, or masked as replies show it.
-    #[param(min_length = 1)]
+    #[param(pattern = r"^[^\x00]+$")]
     resource_id: Option<String>,
+    #[param(pattern = r"^[^\x00]*$")]
     table: Option<String>,
+    #[param(pattern = r"^[^\x00]*$")]
     pk: Option<String>,
+    #[param(pattern = r"^[^\x00]*$")]
     owner: Option<String>,
     /// `locked` or `rollbacking`.
     #[param(pattern = "^(locked|rollbacking)$")]
     status: Option<String>,
     /// Only locks that have been held for at least this long.
-    #[param(value_type = Option<u64>)]
+    #[param(value_type = Option<u64>, format = "uint64")]
     older_than_ms: Option<String>,
     /// The size of a page. The default is 100.
     #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]
@@ -159,7 +158,7 @@ impl Listing for Waits {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
-    #[param(min_length = 1)]
+    #[param(pattern = r"^[^\x00]+$")]
     xid: Option<String>,
     /// The size of a page. The default is 100.
     #[param(value_type = Option<u32>, minimum = 1, maximum = 1000)]

@@ -8,6 +8,7 @@ mod activity;
 mod answers;
 mod body;
 mod console;
+mod fields;
 mod given;
 mod json;
 mod listings;
@@ -81,6 +82,8 @@ pub async fn serve(
     let workers = thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2).min(8);
     let server = HttpServer::new(app)
         .workers(workers)
+        // Parsing a large body takes several times its size, so they take turns.
+        .worker_max_blocking_threads(1)
         .max_connections(CONNECTIONS_PER_WORKER)
         // Otherwise a handler outlives its client, and a waiter is granted rows that nobody wants.
         // HTTP/2 is not built in because nothing cancels its handlers.

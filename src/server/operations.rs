@@ -2,8 +2,6 @@
 //!
 //! The comments on these types are the descriptions in `/openapi.json`.
 
-use std::time::Duration;
-
 use actix_web::{http::StatusCode, web};
 use rowlock::{
     Acquire, Check, Error, ForceRelease, MarkRollbacking, ReleaseBranch, ReleaseRows,
@@ -18,9 +16,10 @@ use utoipa::ToSchema;
 use super::{
     State,
     answers::{Done, Grant, Lease, Lockable, Released},
-    body::Allowance,
+    body::{Allowance, Body},
+    fields::{Flag, Int64, LockKey, Millis, Resource, Row, Xid},
     given::Given,
-    json::{Int64, Row, Source},
+    json::Source,
     refusal::Refusal,
     routes::{Call, Reply, json_response},
 };
@@ -47,9 +46,9 @@ pub async fn serve<O: Operation>(call: Call<'_>) -> Reply {
     if !query.is_empty() {
         return Err(Refusal::invalid("query", "this route takes its fields in a JSON body"));
     }
-    let (body, share) = state.bodies.read(payload, declared_length, O::ALLOWANCE).await?;
+    let body = state.bodies.read(payload, declared_length, O::ALLOWANCE).await?;
     let max_rows = state.max_rows;
-    let request = if share.is_large() {
+    let request = if body.is_large() {
         // Every other connection of this worker would stand still meanwhile.
         let caller = caller.to_owned();
         let parsed = web::block(move || parse::<O>(body, max_rows, &caller));
@@ -57,17 +56,12 @@ pub async fn serve<O: Operation>(call: Call<'_>) -> Reply {
     } else {
         parse::<O>(body, max_rows, caller)?
     };
-    drop(share);
     Ok(json_response(StatusCode::OK, &O::run(state, request).await?))
 }
 
 /// Consumes the body, so that a request waits without it.
-fn parse<O: Operation>(
-    body: Vec<u8>,
-    max_rows: usize,
-    caller: &str,
-) -> Result<O::Request, Refusal> {
-    let source = Source::new(&body, max_rows, caller);
+fn parse<O: Operation>(body: Body, max_rows: usize, caller: &str) -> Result<O::Request, Refusal> {
+    let source = Source::new(body.bytes(), max_rows, caller);
     source.decode::<O>()?.parse(&source)
 }
 
@@ -78,35 +72,35 @@ fn parse<O: Operation>(
 #[serde(deny_unknown_fields)]
 #[schema(as = Acquire)]
 pub struct AcquireBody {
-    /// The global transaction. Two callers with one xid are one holder.
-    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
-    xid: String,
+    xid: Xid,
     branch_id: Int64,
-    /// The database that the rows are in. Every caller must spell it alike.
-    #[schema(min_length = 1, example = "shop")]
-    resource_id: String,
-    /// The rows in Seata's text form. Give this or `rows`.
-    #[schema(example = "orders:1,2;stock:7")]
-    lock_key: Option<String>,
+    resource_id: Resource,
+    lock_key: Option<LockKey>,
     #[schema(value_type = Option<Vec<Row>>)]
     rows: Option<IgnoredAny>,
     /// The default is the number after the xid's last `:`.
     transaction_id: Option<Int64>,
     /// Which service or session asks, for whoever is refused because of it.
+    #[schema(pattern = r"^[^\x00]*$")]
     owner: Option<String>,
     /// Seata's `applicationData`, such as `{"autoCommit":false}`. A flag set directly wins.
+    #[schema(max_length = 65536)]
     application_data: Option<String>,
     /// `false` says that the caller holds the rows in a local transaction, so that a rollbacking
     /// holder is `fail_fast`. The default is `true`.
-    auto_commit: Option<bool>,
+    #[schema(value_type = Option<bool>)]
+    auto_commit: Option<Flag>,
     /// Accepted because Seata's clients send it. There is no separate check to skip.
     #[serde(rename = "skip_check_lock")]
-    _skip_check_lock: Option<bool>,
-    /// How long to wait for the rows, holding none of them. The default is 0.
-    wait_ms: Option<u64>,
+    #[schema(value_type = Option<bool>)]
+    _skip_check_lock: Option<Flag>,
+    /// How long to wait for the rows, holding none of them. The default is 0,
+    /// and the most is the server's `max_wait`.
+    #[schema(value_type = Option<u64>)]
+    wait_ms: Option<Millis>,
     /// Gives the xid a lease, or extends it. When it lapses, all of the xid's rows are released.
-    #[schema(minimum = 1)]
-    lease_ms: Option<u64>,
+    #[schema(value_type = Option<u64>, minimum = 1, maximum = 31622400000_u64)]
+    lease_ms: Option<Millis>,
 }
 
 impl Operation for AcquireBody {
@@ -116,14 +110,14 @@ impl Operation for AcquireBody {
     type Answer = Grant;
 
     fn parse(self, source: &Source<'_>) -> Result<Acquire, Refusal> {
-        let rows = source.rows(self.lock_key.as_deref(), self.rows)?;
+        let rows = source.rows(self.lock_key, self.rows)?;
         let request =
-            Acquire::new(self.xid.parse()?, self.branch_id.0, self.resource_id.parse()?, rows)
+            Acquire::new(self.xid.0.parse()?, self.branch_id.0, self.resource_id.0.parse()?, rows)
                 .given(self.transaction_id.map(|id| id.0), Acquire::transaction_id)
                 .given(self.owner, Acquire::owner)
-                .given(self.auto_commit, Acquire::auto_commit)
-                .given(self.wait_ms.map(Duration::from_millis), Acquire::wait)
-                .given(self.lease_ms.map(Duration::from_millis), Acquire::lease);
+                .given(self.auto_commit.map(|flag| flag.0), Acquire::auto_commit)
+                .given(self.wait_ms.map(|wait| wait.0), Acquire::wait)
+                .given(self.lease_ms.map(|lease| lease.0), Acquire::lease);
         match self.application_data {
             // Parsed, JSON takes many times the memory of its text.
             Some(data) if data.len() > MAX_APPLICATION_DATA_BYTES => {
@@ -150,17 +144,15 @@ impl Operation for AcquireBody {
 #[schema(as = Check)]
 pub struct CheckBody {
     /// Leaves out the rows that this xid holds.
-    #[schema(min_length = 1)]
-    xid: Option<String>,
-    #[schema(min_length = 1, example = "shop")]
-    resource_id: String,
-    /// The rows in Seata's text form. Give this or `rows`.
-    #[schema(example = "orders:1,2;stock:7")]
-    lock_key: Option<String>,
+    xid: Option<Xid>,
+    resource_id: Resource,
+    lock_key: Option<LockKey>,
     #[schema(value_type = Option<Vec<Row>>)]
     rows: Option<IgnoredAny>,
-    /// How long to wait for the rows to come free. The default is 0.
-    wait_ms: Option<u64>,
+    /// How long to wait for the rows to come free. The default is 0,
+    /// and the most is the server's `max_wait`.
+    #[schema(value_type = Option<u64>)]
+    wait_ms: Option<Millis>,
 }
 
 impl Operation for CheckBody {
@@ -170,10 +162,10 @@ impl Operation for CheckBody {
     type Answer = Lockable;
 
     fn parse(self, source: &Source<'_>) -> Result<Check, Refusal> {
-        let rows = source.rows(self.lock_key.as_deref(), self.rows)?;
-        Ok(Check::new(self.resource_id.parse()?, rows)
-            .given(self.xid.as_deref().map(str::parse).transpose()?, Check::xid)
-            .given(self.wait_ms.map(Duration::from_millis), Check::wait))
+        let rows = source.rows(self.lock_key, self.rows)?;
+        Ok(Check::new(self.resource_id.0.parse()?, rows)
+            .given(self.xid.map(|xid| xid.0.parse()).transpose()?, Check::xid)
+            .given(self.wait_ms.map(|wait| wait.0), Check::wait))
     }
 
     async fn run(state: &State, request: Check) -> Result<Lockable, Error> {
@@ -188,8 +180,7 @@ impl Operation for CheckBody {
 #[serde(deny_unknown_fields)]
 #[schema(as = ReleaseBranch)]
 pub struct ReleaseBranchBody {
-    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
-    xid: String,
+    xid: Xid,
     branch_id: Int64,
 }
 
@@ -199,7 +190,7 @@ impl Operation for ReleaseBranchBody {
     type Answer = Released;
 
     fn parse(self, _: &Source<'_>) -> Result<ReleaseBranch, Refusal> {
-        Ok(ReleaseBranch::new(self.xid.parse()?, self.branch_id.0))
+        Ok(ReleaseBranch::new(self.xid.0.parse()?, self.branch_id.0))
     }
 
     async fn run(state: &State, request: ReleaseBranch) -> Result<Released, Error> {
@@ -212,10 +203,10 @@ impl Operation for ReleaseBranchBody {
 #[serde(deny_unknown_fields)]
 #[schema(as = ReleaseTransaction)]
 pub struct ReleaseTransactionBody {
-    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
-    xid: String,
+    xid: Xid,
     /// Also closes the xid, so that an acquire that arrives late is refused.
-    close: Option<bool>,
+    #[schema(value_type = Option<bool>)]
+    close: Option<Flag>,
 }
 
 impl Operation for ReleaseTransactionBody {
@@ -224,8 +215,8 @@ impl Operation for ReleaseTransactionBody {
     type Answer = Released;
 
     fn parse(self, _: &Source<'_>) -> Result<ReleaseTransaction, Refusal> {
-        let request = ReleaseTransaction::new(self.xid.parse()?);
-        Ok(if self.close == Some(true) { request.close() } else { request })
+        let request = ReleaseTransaction::new(self.xid.0.parse()?);
+        Ok(if self.close.is_some_and(|flag| flag.0) { request.close() } else { request })
     }
 
     async fn run(state: &State, request: ReleaseTransaction) -> Result<Released, Error> {
@@ -238,13 +229,9 @@ impl Operation for ReleaseTransactionBody {
 #[serde(deny_unknown_fields)]
 #[schema(as = ReleaseRows)]
 pub struct ReleaseRowsBody {
-    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
-    xid: String,
-    #[schema(min_length = 1, example = "shop")]
-    resource_id: String,
-    /// The rows in Seata's text form. Give this or `rows`.
-    #[schema(example = "orders:1,2;stock:7")]
-    lock_key: Option<String>,
+    xid: Xid,
+    resource_id: Resource,
+    lock_key: Option<LockKey>,
     #[schema(value_type = Option<Vec<Row>>)]
     rows: Option<IgnoredAny>,
 }
@@ -255,8 +242,8 @@ impl Operation for ReleaseRowsBody {
     type Answer = Released;
 
     fn parse(self, source: &Source<'_>) -> Result<ReleaseRows, Refusal> {
-        let rows = source.rows(self.lock_key.as_deref(), self.rows)?;
-        Ok(ReleaseRows::new(self.xid.parse()?, self.resource_id.parse()?, rows))
+        let rows = source.rows(self.lock_key, self.rows)?;
+        Ok(ReleaseRows::new(self.xid.0.parse()?, self.resource_id.0.parse()?, rows))
     }
 
     async fn run(state: &State, request: ReleaseRows) -> Result<Released, Error> {
@@ -271,8 +258,7 @@ impl Operation for ReleaseRowsBody {
 #[serde(deny_unknown_fields)]
 #[schema(as = MarkRollbacking)]
 pub struct MarkRollbackingBody {
-    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
-    xid: String,
+    xid: Xid,
 }
 
 impl Operation for MarkRollbackingBody {
@@ -281,7 +267,7 @@ impl Operation for MarkRollbackingBody {
     type Answer = Done;
 
     fn parse(self, _: &Source<'_>) -> Result<MarkRollbacking, Refusal> {
-        Ok(MarkRollbacking::new(self.xid.parse()?))
+        Ok(MarkRollbacking::new(self.xid.0.parse()?))
     }
 
     async fn run(state: &State, request: MarkRollbacking) -> Result<Done, Error> {
@@ -294,11 +280,10 @@ impl Operation for MarkRollbackingBody {
 #[serde(deny_unknown_fields)]
 #[schema(as = Renew)]
 pub struct RenewBody {
-    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
-    xid: String,
+    xid: Xid,
     /// The lease will last at least this long from now.
-    #[schema(minimum = 1, example = 30000)]
-    lease_ms: u64,
+    #[schema(value_type = u64, minimum = 1, maximum = 31622400000_u64, example = 30000)]
+    lease_ms: Millis,
 }
 
 impl Operation for RenewBody {
@@ -307,7 +292,7 @@ impl Operation for RenewBody {
     type Answer = Lease;
 
     fn parse(self, _: &Source<'_>) -> Result<Renew, Refusal> {
-        Ok(Renew::new(self.xid.parse()?, Duration::from_millis(self.lease_ms)))
+        Ok(Renew::new(self.xid.0.parse()?, self.lease_ms.0))
     }
 
     async fn run(state: &State, request: Renew) -> Result<Lease, Error> {
@@ -322,10 +307,9 @@ impl Operation for RenewBody {
 #[serde(deny_unknown_fields)]
 #[schema(as = ForceRelease)]
 pub struct ForceReleaseBody {
-    #[schema(min_length = 1, example = "10.0.0.1:8091:2018302")]
-    xid: String,
+    xid: Xid,
     /// Why, for the audit trail.
-    #[schema(min_length = 1, example = "its host is gone")]
+    #[schema(pattern = r"^\s*[^\x00\s][^\x00]*$", max_length = 4096, example = "its host is gone")]
     reason: String,
 }
 
@@ -335,7 +319,7 @@ impl Operation for ForceReleaseBody {
     type Answer = Released;
 
     fn parse(self, source: &Source<'_>) -> Result<ForceRelease, Refusal> {
-        Ok(ForceRelease::new(self.xid.parse()?, source.caller, self.reason))
+        Ok(ForceRelease::new(self.xid.0.parse()?, source.caller, self.reason))
     }
 
     async fn run(state: &State, request: ForceRelease) -> Result<Released, Error> {

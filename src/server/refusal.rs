@@ -1,5 +1,10 @@
 //! Every way to say no, and its one JSON form.
 
+use std::{
+    fmt::Display,
+    io::{Cursor, Write},
+};
+
 use actix_web::{
     HttpResponse,
     http::{
@@ -18,7 +23,7 @@ use super::{
 };
 
 /// A parser's message quotes what it met, which may be as long as the body.
-const MAX_QUOTED_CHARS: usize = 400;
+const MAX_QUOTED_BYTES: usize = 400;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -100,8 +105,15 @@ pub const STATUSES: [(StatusCode, &[&str]); 11] = [
 ];
 
 impl Refusal {
-    pub fn invalid(field: &str, problem: impl AsRef<str>) -> Self {
-        Self::Invalid { field: quoted(field), problem: quoted(problem.as_ref()) }
+    pub fn invalid(field: impl Display, problem: impl Display) -> Self {
+        Self::Invalid { field: quoted(field), problem: quoted(problem) }
+    }
+
+    /// Takes the field from serde's `problem` with one that is missing, unknown or given twice.
+    pub fn invalid_field_in(whole: &str, problem: impl Display) -> Self {
+        let problem = quoted(problem);
+        let named = problem.split_once(" field `").and_then(|(_, rest)| rest.split_once('`'));
+        Self::Invalid { field: named.map_or(whole, |(field, _)| field).to_owned(), problem }
     }
 
     /// The refusal's name on the wire and in metrics.
@@ -178,11 +190,11 @@ impl From<Refusal> for RefusalBody {
     }
 }
 
-/// A caller's text, cut short and safe for whoever prints the message.
-fn quoted(text: &str) -> String {
-    let mut chars =
-        text.chars().map(|c| if c.is_control() { char::REPLACEMENT_CHARACTER } else { c });
-    let mut shown: String = chars.by_ref().take(MAX_QUOTED_CHARS).collect();
-    shown.extend(chars.next().map(|_| '…'));
-    shown
+/// A caller's text, cut short without being copied first, and safe for whoever prints the message.
+fn quoted(text: impl Display) -> String {
+    let mut room = [0; MAX_QUOTED_BYTES];
+    let mut cursor = Cursor::new(&mut room[..]);
+    let end = if write!(cursor, "{text}").is_ok() { "" } else { "…" };
+    let length = cursor.position() as usize;
+    String::from_utf8_lossy(&room[..length]).replace(char::is_control, "\u{fffd}") + end
 }

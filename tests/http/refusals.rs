@@ -27,19 +27,22 @@ async fn a_bad_body_is_invalid_and_its_field_is_named() {
         (changed(json!({ "xid": "" })), "xid"),
         (changed(json!({ "xid": 7 })), "xid"),
         (changed(json!({ "branch_id": 1.5 })), "branch_id"),
+        (changed(json!({ "branch_id": 9.007199254740993e15 })), "branch_id"),
         (changed(json!({ "branch_id": u64::MAX })), "branch_id"),
         (changed(json!({ "transaction_id": "seven" })), "transaction_id"),
         (changed(json!({ "wait_ms": -1 })), "wait_ms"),
         (changed(json!({ "lease_ms": 0 })), "lease_ms"),
-        (changed(json!({ "lease_ms": u64::MAX })), "lease_ms"),
+        (changed(json!({ "lease_ms": i64::MAX })), "lease_ms"),
         (changed(json!({ "owner": "a\0b" })), "owner"),
-        (changed(json!({ "auto_commit": "x".repeat(100_000) })), "auto_commit"),
+        (changed(json!({ "auto_commit": "hunter2".repeat(20_000) })), "auto_commit"),
         (changed(json!({ "application_data": r#"{"autoCommit":0}"# })), "application_data"),
         (changed(json!({ "application_data": " ".repeat(100_000) })), "application_data"),
         (changed(json!({ "lock_key": "orders" })), "lock_key"),
         (changed(json!({ "lock_key": null })), "lock_key"),
         (changed(json!({ "rows": [] })), "rows"),
         (rows(json!({ "table": "orders", "pk": "1" })), "rows"),
+        (rows(json!("hunter2")), "rows"),
+        (rows(json!(["hunter2"])), "rows"),
         (rows(json!([["orders", "1"]])), "rows"),
         (rows(json!([{ "table": "orders", "pk": 1 }])), "rows"),
         (rows(json!([{ "table": "orders", "pk": "1", "mode": "x" }])), "rows"),
@@ -53,9 +56,10 @@ async fn a_bad_body_is_invalid_and_its_field_is_named() {
 }
 
 #[tokio::test]
-async fn a_body_saved_on_windows_is_read_as_it_is() {
+async fn a_byte_order_mark_and_a_whole_float_are_read_as_they_were_meant() {
     let api = Api::start(&[]).await;
-    let body = format!("\u{feff}{:#}\n", acquire("ann", "orders:1")).replace('\n', "\r\n");
+    let body = with(acquire("ann", "orders:1"), json!({ "wait_ms": 1500.0 }));
+    let body = format!("\u{feff}{body:#}\n").replace('\n', "\r\n");
     assert!(api.post("/v1/acquire", body).await.ok()["fence"].is_string());
 }
 
@@ -110,7 +114,7 @@ async fn each_limit_is_named_by_its_setting() {
         (json!({ "lock_key": format!("orders:{}", "k".repeat(2000)) }), "max_row_key_bytes", 2000),
         (json!({ "xid": "x".repeat(257) }), "max_xid_bytes", 256),
         (json!({ "owner": "x".repeat(257) }), "max_xid_bytes", 256),
-        (json!({ "wait_ms": u64::MAX }), "max_wait", 60_000),
+        (json!({ "wait_ms": i64::MAX }), "max_wait", 60_000),
         (json!({ "owner": "x".repeat(10_000) }), "max_body_bytes", 10_000),
     ] {
         let reply = api.post("/v1/acquire", with(acquire("ann", "orders:1"), fields)).await;

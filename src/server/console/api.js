@@ -12,7 +12,7 @@
  *   released: number, row_keys: string[]}} AuditEntry
  * @typedef {{grants: number, conflicts: number, failures: number}} Second
  * @typedef {{outage: string | null, locks: number | null, oldest_lock_ms: number | null,
- *   waiters: number | null, deadlocks: number | null, expired_leases: number | null,
+ *   waiters: number | null, deadlocks: number | null,
  *   history: Second[], contended: (Row & {conflicts: number})[]}} Overview
  * @typedef {{
  *   "console/overview": Overview,

@@ -53,5 +53,5 @@ export function chart(history, width) {
 /** The next number that makes a readable step on an axis. @param {number} value */
 function roundUp(value) {
   const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 3, 5].find((step) => step * power >= value) ?? 10);
+  return Math.ceil(power * ([1, 1.5, 2, 3, 5].find((step) => step * power >= value) ?? 10));
 }

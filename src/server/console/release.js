@@ -65,7 +65,7 @@ function preview({ xid, rows, owner, age_ms, status }, locks) {
       {},
       "This closes ",
       html("code", {}, xid),
-      `${whose} and frees ${counted(rows, "row")}, held for ${duration(age_ms)}:`,
+      `${whose}, which has held locks for ${duration(age_ms)}, and frees ${counted(rows, "row")}:`,
     ),
     rowList(
       locks.map((lock) => `${lock.table}:${lock.pk} in ${lock.resource_id}`),
