@@ -1,41 +1,33 @@
--- The two halves of an acquire. `apply` says what the arguments are.
+-- Parts of an acquire. `apply` says what the arguments are.
 
--- Inserts the rows that are free, in the order given, and counts them. With `p_only`, just those.
-CREATE FUNCTION {table_insert}(
+-- The rows to insert, in the order given. The planner inlines this.
+CREATE FUNCTION {table_new_rows}(
     p_xids text[], p_branches bigint[], p_transaction_ids bigint[], p_owners text[],
     p_resources text[], p_tables text[], p_row_requests integer[], p_row_tables integer[], p_row_pks text[],
-    p_only text[]
-) RETURNS bigint LANGUAGE plpgsql AS $$
-DECLARE
-    v_now timestamp(0) := localtimestamp;
-    v_inserted bigint;
-BEGIN
-    INSERT INTO {table} (row_key, xid, transaction_id, branch_id, resource_id, table_name, pk,
-                         gmt_create, gmt_modified, owner)
+    p_now timestamp
+) RETURNS TABLE (row_key text, xid text, transaction_id bigint, branch_id bigint, resource_id text,
+                 table_name text, pk text, gmt_create timestamp, gmt_modified timestamp, owner text)
+LANGUAGE sql STABLE AS $$
     SELECT concat_ws('^^^', p_resources[t], p_tables[t], pk), p_xids[r], p_transaction_ids[r], p_branches[r],
-           p_resources[t], p_tables[t], pk, v_now, v_now, p_owners[r]
+           p_resources[t], p_tables[t], pk, p_now, p_now, p_owners[r]
     FROM (SELECT unnest(p_row_requests), unnest(p_row_tables), unnest(p_row_pks)) AS w (r, t, pk)
-    WHERE p_only IS NULL OR concat_ws('^^^', p_resources[t], p_tables[t], pk) IN (SELECT unnest(p_only))
-    ON CONFLICT DO NOTHING;
-    GET DIAGNOSTICS v_inserted = ROW_COUNT;
-    RETURN v_inserted;
-END $$;
+$$;
 
 -- Decides the acquires of a batch in which not everything was plain. It removes the new rows of
 -- those that it refuses, records the re-entry of the others, and returns a note for each refusal.
 CREATE FUNCTION {table_judge}(
     p_xids text[], p_branches bigint[], p_row_requests integer[], p_row_keys text[],
-    p_claimed_rows integer[], p_max_holders integer
-) RETURNS TABLE (verdict text, request integer, row_no bigint, detail text) LANGUAGE plpgsql AS $$
+    p_all_new boolean, p_claimed_rows integer[], p_max_holders integer,
+    OUT refused integer[], OUT notes text[]
+) LANGUAGE plpgsql AS $$
 DECLARE
     v_this xid := pg_current_xact_id()::xid;
 BEGIN
-    RETURN QUERY
     WITH seen AS MATERIALIZED (
         SELECT w.r, w.n, l.place, l.status, l.lock,
                CASE WHEN l.place IS NULL THEN 'missed'
                     WHEN l.lock IS DISTINCT FROM NULL THEN 'held'
-                    WHEN l.is_new THEN 'new'
+                    WHEN l.is_new OR p_all_new THEN 'new'
                     WHEN p_branches[w.r] = ANY (l.branches) THEN 'repeated'
                     ELSE 'reentered' END AS state
         FROM unnest(p_row_requests, p_row_keys) WITH ORDINALITY AS w (r, row_key, n)
@@ -46,8 +38,8 @@ BEGIN
                    CASE WHEN l.xid IS DISTINCT FROM p_xids[w.r] THEN l END AS lock
             FROM {table} l WHERE l.row_key = w.row_key OFFSET 0) l ON true
     ), judged AS MATERIALIZED (
-        SELECT s.r, c.reason,
-               CASE WHEN c.reason IS NOT NULL AND s.changes THEN 'closed'
+        SELECT s.r,
+               CASE WHEN c.reason IS NOT NULL AND s.changes THEN c.reason
                     WHEN s.held THEN 'held'
                     WHEN s.missed THEN 'missed'
                     WHEN s.claimed THEN 'gave_way' END AS refusal
@@ -66,10 +58,12 @@ BEGIN
         WHERE l.ctid = s.place
           AND s.state = 'reentered' AND s.r = ANY (ARRAY(SELECT r FROM judged WHERE refusal IS NULL))
     )
-    SELECT refusal, r, NULL::bigint, reason FROM judged WHERE refusal IS NOT NULL
-    UNION ALL
-    SELECT 'holder', r, n, {table_describe}(lock)
-    FROM (SELECT r, n, lock FROM seen WHERE state = 'held' ORDER BY status DESC, n LIMIT p_max_holders) h;
+    SELECT array_agg(r),
+           array_agg(concat_ws(' ', 'refused', refusal, r)) || ARRAY(
+               SELECT concat_ws(' ', 'holder', n, {table_describe}(lock))
+               FROM (SELECT n, lock FROM seen WHERE state = 'held' ORDER BY status DESC, n LIMIT p_max_holders) h)
+    INTO refused, notes
+    FROM judged WHERE refusal IS NOT NULL;
 END $$;
 
 -- The rows for which another coordinator's waiters asked before this one's did.

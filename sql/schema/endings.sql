@@ -22,12 +22,11 @@ BEGIN
 END $$;
 
 -- Carries out one of the less common writes. The caller holds the xid's advisory lock.
-CREATE FUNCTION {table_perform}(
-    p_request jsonb, OUT verdict text, OUT number bigint, OUT detail text, OUT freed text[]
-) LANGUAGE plpgsql AS $$
+CREATE FUNCTION {table_perform}(p_request jsonb, OUT note text, OUT freed text[]) LANGUAGE plpgsql AS $$
 DECLARE
     v_xid text := p_request ->> 'xid';
     v_branch bigint := p_request ->> 'branch_id';
+    v_closed text;
 BEGIN
     CASE p_request ->> 'operation'
     WHEN 'release_branch' THEN
@@ -66,10 +65,11 @@ BEGIN
     WHEN 'mark_rollbacking' THEN
         INSERT INTO {table_closures} VALUES (v_xid, 'rollbacking', NULL)
         ON CONFLICT (xid) DO UPDATE SET idle_since = NULL
-        RETURNING reason INTO detail;
+        RETURNING reason INTO v_closed;
         DELETE FROM {table_leases} WHERE xid = v_xid;
         UPDATE {table} SET status = 1, gmt_modified = localtimestamp WHERE xid = v_xid AND status <> 1;
-        verdict := CASE WHEN detail IN ('expired', 'forced') THEN 'closed' ELSE 'marked' END;
+        note := CASE WHEN v_closed IN ('expired', 'forced') THEN 'closed ' || v_closed ELSE 'marked -' END
+            || ' ' || v_xid;
         RETURN;
 
     WHEN 'renew' THEN
@@ -77,17 +77,16 @@ BEGIN
         SET expires_at = greatest(expires_at, clock_timestamp() + (p_request ->> 'lease_ms')::bigint * interval '1 ms'),
             renewed_at = clock_timestamp()
         WHERE xid = v_xid
-        RETURNING 'renewed', {table_micros}(expires_at - renewed_at) INTO verdict, number;
+        RETURNING 'renewed ' || {table_micros}(expires_at - renewed_at) || ' ' || v_xid INTO note;
         IF NOT FOUND THEN
             -- `closed` tells an owner that its locks are gone, and a rollbacking xid still has them.
-            SELECT reason INTO detail FROM {table_closures} WHERE xid = v_xid AND reason <> 'rollbacking';
-            verdict := CASE WHEN FOUND THEN 'closed' ELSE 'no_lease' END;
+            SELECT reason INTO v_closed FROM {table_closures} WHERE xid = v_xid AND reason <> 'rollbacking';
+            note := coalesce('closed ' || v_closed, 'no_lease -') || ' ' || v_xid;
         END IF;
         RETURN;
     END CASE;
 
     -- Left behind, the lease would one day end the rows of an acquire that asked for none.
     DELETE FROM {table_leases} WHERE xid = v_xid AND NOT EXISTS (SELECT FROM {table} WHERE xid = v_xid);
-    verdict := 'released';
-    number := coalesce(cardinality(freed), 0);
+    note := concat_ws(' ', 'released', coalesce(cardinality(freed), 0), v_xid);
 END $$;

@@ -1,10 +1,11 @@
--- Ends up to `p_limit` transactions whose leases have lapsed, and returns them. `evicted` is false
--- where only the lease was dropped.
-CREATE FUNCTION {table_expire}(p_silence_ms bigint, p_grace_ms bigint, p_limit integer)
+-- Ends transactions whose leases have lapsed, until it has reached either limit, and returns them.
+-- `evicted` is false where only the lease was dropped.
+CREATE FUNCTION {table_expire}(p_silence_ms bigint, p_grace_ms bigint, p_max_xids integer, p_max_rows bigint)
 RETURNS TABLE (lapsed text, evicted boolean)
 LANGUAGE plpgsql
 SET enable_seqscan = off
 SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan
 SET jit = off
 SET lock_timeout = '500ms'
 AS $$
@@ -13,6 +14,8 @@ DECLARE
     -- Nobody is known to have been able to renew before this.
     v_reachable timestamptz := greatest(v_now - p_silence_ms * interval '1 ms', pg_postmaster_start_time());
     v_meta {table_meta};
+    v_xid text;
+    v_rows bigint;
     v_due text[];
     v_evicted text[];
 BEGIN
@@ -30,19 +33,19 @@ BEGIN
         v_meta.grace_until := v_now + p_grace_ms * interval '1 ms';
     END IF;
 
-    -- An xid that is busy is left for the next sweep.
-    v_due := ARRAY(
-        SELECT xid FROM (
-            SELECT xid FROM {table_leases}
-            WHERE expires_at < v_now AND (renewed_at >= v_meta.grace_before OR v_now >= v_meta.grace_until)
-            ORDER BY expires_at LIMIT p_limit) AS due
-        WHERE pg_try_advisory_xact_lock({table_xid_lock}(xid)));
-
-    -- Left too is an xid with a row in someone's open transaction, or it would hold up all others.
-    v_due := ARRAY(
-        SELECT x FROM unnest(v_due) AS x
-        WHERE (SELECT count(*) FROM {table} WHERE xid = x)
-            = (SELECT count(*) FROM (SELECT FROM {table} WHERE xid = x FOR UPDATE SKIP LOCKED) AS locked));
+    FOR v_xid IN
+        SELECT xid FROM {table_leases}
+        WHERE expires_at < v_now AND (renewed_at >= v_meta.grace_before OR v_now >= v_meta.grace_until)
+        ORDER BY expires_at LIMIT p_max_xids
+    LOOP
+        -- An xid that is busy, or has a row in someone's open transaction, would hold up all others.
+        CONTINUE WHEN NOT pg_try_advisory_xact_lock({table_xid_lock}(v_xid));
+        v_rows := (SELECT count(*) FROM (SELECT FROM {table} WHERE xid = v_xid FOR UPDATE SKIP LOCKED) AS locked);
+        CONTINUE WHEN v_rows < (SELECT count(*) FROM {table} WHERE xid = v_xid);
+        v_due := v_due || v_xid;
+        p_max_rows := p_max_rows - v_rows;
+        EXIT WHEN p_max_rows <= 0;
+    END LOOP;
 
     -- Read again under the locks, since a renewal or a mark may have come first.
     WITH dropped AS (

@@ -28,10 +28,37 @@ enum Lane {
 }
 
 struct Traffic<To> {
-    queued: VecDeque<Queued<To>>,
+    /// Releases, renewals and handoffs first, so that a flood of acquires cannot make a lease lapse.
+    queued: [VecDeque<Queued<To>>; 2],
     width: usize,
     batches_out: usize,
     jobs_out: usize,
+}
+
+impl<To> Traffic<To> {
+    fn len(&self) -> usize {
+        self.queued.iter().map(VecDeque::len).sum()
+    }
+
+    fn next(&mut self) -> Option<Queued<To>> {
+        self.queued.iter_mut().find_map(VecDeque::pop_front)
+    }
+
+    fn queue_for(&mut self, queued: &Queued<To>) -> &mut VecDeque<Queued<To>> {
+        let Queued { job, tolerates, .. } = queued;
+        // Jobs that travel alone take turns, or two stalled releases would keep all others out.
+        let is_urgent = *tolerates > 1
+            && (!job.is_acquire() || matches!(job, Job::Write { follows: true, .. }));
+        &mut self.queued[usize::from(!is_urgent)]
+    }
+
+    fn put_first(&mut self, queued: Queued<To>) {
+        self.queue_for(&queued).push_front(queued);
+    }
+
+    fn put_last(&mut self, queued: Queued<To>) {
+        self.queue_for(&queued).push_back(queued);
+    }
 }
 
 struct Queued<To> {
@@ -94,7 +121,7 @@ pub(crate) struct Backlog<To> {
 impl<To> Backlog<To> {
     pub fn new(writers: usize) -> Self {
         let traffic =
-            |width| Traffic { queued: VecDeque::new(), width, batches_out: 0, jobs_out: 0 };
+            |width| Traffic { queued: Default::default(), width, batches_out: 0, jobs_out: 0 };
         Self {
             lanes: [writers, 2, 2].map(traffic),
             writing: HashMap::default(),
@@ -111,7 +138,7 @@ impl<To> Backlog<To> {
             Job::Look { .. } => Lane::Looks,
         };
         let tolerates = if lane == Lane::Alone { 1 } else { MAX_BATCH_JOBS };
-        self.lanes[lane as usize].queued.push_back(Queued { job, to, tolerates, losses: 0 });
+        self.lanes[lane as usize].put_last(Queued { job, to, tolerates, losses: 0 });
     }
 
     /// A batch that can be sent now.
@@ -127,9 +154,9 @@ impl<To> Backlog<To> {
     /// Drops withdrawn jobs now. While all lanes hang, nothing else would.
     pub fn purge(&mut self) {
         for traffic in &mut self.lanes {
-            for queued in mem::take(&mut traffic.queued) {
+            for queued in mem::take(&mut traffic.queued).into_iter().flatten() {
                 if is_wanted(&queued.job) {
-                    traffic.queued.push_back(queued);
+                    traffic.put_last(queued);
                 } else {
                     self.finished.push((queued.to, queued.job, Outcome::Dropped));
                 }
@@ -138,21 +165,21 @@ impl<To> Backlog<To> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.lanes.iter().all(|traffic| traffic.queued.is_empty())
+        self.lanes.iter().all(|traffic| traffic.len() == 0)
     }
 
     fn form(&mut self, lane: Lane) -> Option<Batch<To>> {
         let traffic = &mut self.lanes[lane as usize];
-        if traffic.batches_out == traffic.width || traffic.queued.is_empty() {
+        if traffic.batches_out == traffic.width || traffic.len() == 0 {
             return None;
         }
         // Left alone, callers that await their answers all end up in one batch, and the other
         // lanes idle. An equal share for each lane keeps them apart.
-        let share = (traffic.queued.len() + traffic.jobs_out).div_ceil(traffic.width);
+        let share = (traffic.len() + traffic.jobs_out).div_ceil(traffic.width);
         self.formed += 1;
         let (mut jobs, mut passed) = (vec![], vec![]);
         let (mut rows, mut room) = (0, MAX_BATCH_JOBS);
-        while let Some(queued) = traffic.queued.pop_front() {
+        while let Some(queued) = traffic.next() {
             if !is_wanted(&queued.job) {
                 self.finished.push((queued.to, queued.job, Outcome::Dropped));
                 continue;
@@ -162,7 +189,7 @@ impl<To> Backlog<To> {
                 || jobs.len() >= share && !follows
                 || rows + queued.job.row_count() > MAX_BATCH_ROWS;
             if is_full && !jobs.is_empty() {
-                traffic.queued.push_front(queued);
+                traffic.put_first(queued);
                 break;
             }
             if let Job::Write { ticket, .. } = &queued.job {
@@ -180,7 +207,7 @@ impl<To> Backlog<To> {
             (rows, room) = (rows + queued.job.row_count(), room.min(queued.tolerates));
             jobs.push(queued);
         }
-        passed.into_iter().rev().for_each(|queued| traffic.queued.push_front(queued));
+        passed.into_iter().rev().for_each(|queued| traffic.put_first(queued));
         if jobs.is_empty() {
             return None;
         }
@@ -237,7 +264,7 @@ impl<To> Backlog<To> {
             Failure::Stalled(_) if queued.job.is_acquire() => Some(Outcome::Stalled),
             Failure::Stalled(_) => {
                 queued.tolerates = 1;
-                return self.lanes[Lane::Alone as usize].queued.push_back(queued);
+                return self.lanes[Lane::Alone as usize].put_last(queued);
             }
             Failure::Rejected(_) => Some(give_up()),
             Failure::Unreachable(_) if !in_doubt => Some(give_up()),
@@ -249,7 +276,7 @@ impl<To> Backlog<To> {
         };
         match outcome {
             Some(outcome) => self.finished.push((queued.to, queued.job, outcome)),
-            None => self.lanes[lane as usize].queued.push_front(queued),
+            None => self.lanes[lane as usize].put_first(queued),
         }
     }
 }

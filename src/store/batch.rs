@@ -5,10 +5,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde_json::json;
 use tokio_postgres::types::Type;
 
-use super::{Store, connection::Arguments, millis, notes, settle::patience};
-use crate::model::{
-    Acquire, Failure, Look, MAX_BATCH_ROWS, Outcome, Request, Resource, Row, Write,
+use super::{
+    Store,
+    connection::Arguments,
+    millis,
+    notes::{self, Notes},
+    settle::patience,
 };
+use crate::model::{
+    Acquire, Failure, Look, MAX_BATCH_ROWS, Outcome, Request, Resource, Row, Write, Xid,
+};
+
+/// A plain insert is a fifth cheaper than one that skips taken rows, and wasted if it meets one. So
+/// it is tried only after this many batches in a row have met none.
+const CALM_BATCHES: u64 = 8;
 
 const MAX_HOLDERS: i32 = MAX_BATCH_ROWS as i32;
 
@@ -33,16 +43,21 @@ impl Store {
         let rows = RowArrays::new(
             acquires.iter().map(|(it, _)| it.rows.sorted().iter().map(|row| (&it.resource, row))),
         );
+        let mut named = column(writes, |write| write.request.xid().map(Xid::as_str));
+        named.sort_unstable();
         let xids = column(&acquires, |(it, _)| it.xid.as_str());
         let branches = column(&acquires, |(it, _)| i64::from(it.branch_id));
-        let transaction_ids = column(&acquires, |(it, _)| it.transaction_id);
-        let owners = column(&acquires, |(it, _)| it.owner.as_deref());
-        let leases = column(&acquires, |(it, _)| it.lease.map(millis));
-        let leases = leases.iter().any(Option::is_some).then_some(leases);
-        let gives_way = column(&acquires, |&(_, gives_way)| gives_way);
-        let gives_way = gives_way.contains(&true).then_some(gives_way);
+        let transaction_ids = sparse(column(&acquires, |(it, _)| it.transaction_id));
+        let owners = sparse(column(&acquires, |(it, _)| it.owner.as_deref()));
+        let leases = sparse(column(&acquires, |(it, _)| it.lease.map(millis)));
+        let gives_way = sparse(column(&acquires, |(_, gives_way)| gives_way.then_some(true)));
+        let expects_free = self.calm_batches.load(Relaxed) >= CALM_BATCHES;
+        let (xids, branches) = (unless_empty(xids), unless_empty(branches));
+        let (releases, closes) = (unless_empty(releases), unless_empty(closes));
+        let others = unless_empty(others);
         let arguments: [&Arguments; 3] = [
             &[
+                (&named, Type::TEXT_ARRAY),
                 (&xids, Type::TEXT_ARRAY),
                 (&branches, Type::INT8_ARRAY),
                 (&transaction_ids, Type::INT8_ARRAY),
@@ -55,12 +70,19 @@ impl Store {
                 (&releases, Type::TEXT_ARRAY),
                 (&closes, Type::TEXT_ARRAY),
                 (&others, Type::TEXT_ARRAY),
+                (&expects_free, Type::BOOL),
                 (&MAX_HOLDERS, Type::INT4),
             ],
         ];
         let size = writes.iter().map(|write| write.request.row_count()).sum();
-        let notes = self.send_write(&arguments.concat(), patience(size, losses)).await?;
-        let outcomes = notes::of_writes(writes, &rows, &notes);
+        let reply = self.send_write(&arguments.concat(), patience(size, losses)).await?;
+        let notes = Notes::read(reply[0].get(0), &rows);
+        if notes.met_a_lock {
+            self.calm_batches.store(0, Relaxed);
+        } else if !acquires.is_empty() {
+            self.calm_batches.fetch_add(1, Relaxed);
+        }
+        let outcomes = notes.outcomes(writes);
         self.dead_rows.fetch_add(notes::dead_rows(writes, &outcomes), Relaxed);
         Ok(outcomes)
     }
@@ -84,6 +106,15 @@ impl Store {
 
 fn column<'a, T, C>(items: &'a [T], field: impl Fn(&'a T) -> C) -> Vec<C> {
     items.iter().map(field).collect()
+}
+
+/// PostgreSQL sets up memory for each array that it is given, and none for a null.
+fn unless_empty<T>(array: Vec<T>) -> Option<Vec<T>> {
+    (!array.is_empty()).then_some(array)
+}
+
+fn sparse<T>(array: Vec<Option<T>>) -> Option<Vec<Option<T>>> {
+    array.iter().any(Option::is_some).then_some(array)
 }
 
 /// The rows of all requests, in the one order in which every coordinator inserts. Each resource and

@@ -5,17 +5,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::time::timeout;
 use tokio_postgres::types::Type;
 
 use super::{Store, connection::Arguments, from_micros, millis};
 use crate::{Error, Health, Xid};
 
-/// A chore that has had no answer for this long has met a dead connection.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// A ping that has had no answer for this long has met a dead connection.
+const PING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The xids of one sweep: each takes a slot in PostgreSQL's shared table of locks.
-const SWEEP_SIZE: usize = 256;
+const SWEEP_XIDS: i32 = 256;
+
+/// The rows after which a sweep takes on no further xid: a fraction of a second.
+const SWEEP_ROWS: i64 = 20_000;
+
+/// Giving up on a sweep rolls it back, and the next would meet the same work.
+const SWEEP_PATIENCE: Duration = Duration::from_secs(10);
+
+const VACUUM_PATIENCE: Duration = Duration::from_secs(60);
 
 const FORGET_SIZE: usize = 20_000;
 
@@ -44,12 +51,16 @@ impl Store {
         let arguments: &Arguments = &[
             (&millis(silence), Type::INT8),
             (&millis(grace), Type::INT8),
-            (&(SWEEP_SIZE as i32), Type::INT4),
+            (&SWEEP_XIDS, Type::INT4),
+            (&SWEEP_ROWS, Type::INT8),
         ];
-        let rows = self.connections.query(&self.sql.expire, arguments, PATIENCE).await?;
+        let rows = self
+            .connections
+            .query(&self.sql.expire, arguments, SWEEP_PATIENCE.max(self.request_timeout))
+            .await?;
         self.dead_rows.fetch_add(rows.len() as u64, Relaxed);
         let evicted = rows.iter().filter(|row| row.get(1)).map(|row| Xid::stored(row.get(0)));
-        Ok((evicted.collect(), rows.len() > SWEEP_SIZE / 2))
+        Ok((evicted.collect(), !rows.is_empty()))
     }
 
     /// Deletes old closures, audit entries, claims and sessions. Returns whether more may be due.
@@ -68,16 +79,17 @@ impl Store {
     pub async fn vacuum(&self) -> Result<(), Error> {
         if self.dead_rows.load(Relaxed) >= VACUUM_AFTER {
             self.dead_rows.store(0, Relaxed);
-            self.connections.query(&self.sql.vacuum, &[], 30 * PATIENCE).await?;
+            self.connections.query(&self.sql.vacuum, &[], VACUUM_PATIENCE).await?;
         }
         Ok(())
     }
 
     pub async fn ping(&self) -> Result<(), Error> {
         let ping = async {
+            let _one_at_a_time = self.pinging.lock().await;
             // The first connection may be one that is about to be replaced.
             for _ in 0..2 {
-                let mut connection = self.connections.get(PATIENCE).await?;
+                let mut connection = self.connections.get(PING_PATIENCE).await?;
                 let session = connection.session;
                 match connection.query(&self.sql.ping, &[(&session, Type::INT8)]).await {
                     Ok(rows) if rows[0].get(0) => return Ok(()),
@@ -86,13 +98,12 @@ impl Store {
             }
             Err("the database does not take writes".to_owned())
         };
-        let silence = |_| Err(format!("the database did not answer within {PATIENCE:?}"));
-        timeout(PATIENCE, ping).await.unwrap_or_else(silence).map_err(Error::unavailable)
+        self.connections.within(PING_PATIENCE, ping).await
     }
 
     pub async fn health(&self) -> Result<Health, Error> {
         let census = self.census().await?;
-        let row = &self.connections.query(&self.sql.health, &[], self.request_timeout).await?[0];
+        let row = &self.read(&self.sql.health, &[]).await?[0];
         Ok(Health {
             locks: census.locks,
             oldest_lock: census.oldest.map(|age| age + census.taken.elapsed()),
@@ -111,7 +122,7 @@ impl Store {
         if let Some(census) = last.filter(|it| it.taken.elapsed() < it.good_for) {
             return Ok(census);
         }
-        let row = &self.connections.query(&self.sql.census, &[], self.request_timeout).await?[0];
+        let row = &self.read(&self.sql.census, &[]).await?[0];
         let locks = row.get::<_, i64>(0).unsigned_abs();
         // Counting ten thousand takes a millisecond. A million are counted once a minute.
         let good_for = Duration::from_micros(60 * locks.saturating_sub(10_000).min(1_000_000));

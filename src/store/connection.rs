@@ -11,9 +11,10 @@ use std::{
 };
 
 use bb8::{ManageConnection, Pool, PooledConnection, QueueStrategy};
+use foldhash::HashMap;
 use tokio::{task::AbortHandle, time::timeout};
 use tokio_postgres::{
-    AsyncMessage, CancelToken, Client, Row,
+    AsyncMessage, CancelToken, Client, Row, Statement,
     error::{Severity, SqlState},
     types::{ToSql, Type},
 };
@@ -114,6 +115,15 @@ impl Connections {
             let mut connection = self.get(patience).await?;
             connection.query(sql, arguments).await.map_err(|failure| failure.to_string())
         };
+        self.within(patience, run).await
+    }
+
+    /// Gives up on `run` after `patience`, and then takes the connections for dead.
+    pub async fn within<T>(
+        &self,
+        patience: Duration,
+        run: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, Error> {
         let silence = |_| {
             self.distrust();
             Err(format!("the database did not answer within {patience:?}"))
@@ -167,7 +177,10 @@ pub(super) struct Connection {
     client: Client,
     socket: AbortHandle,
     shared: Arc<Shared>,
-    generation: u64,
+    /// `None` until it has a session.
+    generation: Option<u64>,
+    /// `None` behind a pooler, which would mix named statements up between its clients.
+    prepared: Option<HashMap<String, Statement>>,
     /// Set while a statement runs. Dropping a query does not cancel it, so it stays set then.
     busy: bool,
     /// The server has reported a commit as done that its standby did not confirm.
@@ -177,7 +190,6 @@ pub(super) struct Connection {
 impl Connection {
     async fn open(host: &Host, shared: &Arc<Shared>) -> Result<Self, String> {
         let Shared { address, sql, coordinator, .. } = &**shared;
-        let generation = shared.generation.load(Relaxed);
         let connected = host.config.connect(address.tls.clone()).await;
         let (client, mut socket) = connected.map_err(|error| describe(&error))?;
         let unconfirmed = Arc::new(AtomicBool::new(false));
@@ -191,35 +203,46 @@ impl Connection {
                 }
             }
         });
-        let mut cancel = Cancel(Some((client.cancel_token(), address.tls.clone())));
-        let (session, socket, shared) = (random_id(), socket.abort_handle(), shared.clone());
-        let mut connection =
-            Self { session, client, socket, shared, generation, busy: true, unconfirmed };
-
-        let has_rivals = address.hosts.len() > 1;
-        let opened = async {
-            connection.client.query_typed(&sql.configure, &[]).await?;
-            let arguments: &Arguments =
-                &[(&session, Type::INT8), (coordinator, Type::INT8), (&has_rivals, Type::BOOL)];
-            connection.client.query_typed_one(&sql.open_session, arguments).await
+        let (session, socket) = (random_id(), socket.abort_handle());
+        let mut connection = Self {
+            session,
+            client,
+            socket,
+            shared: shared.clone(),
+            generation: None,
+            prepared: None,
+            busy: false,
+            unconfirmed,
         };
-        let opened = opened.await;
-        cancel.0 = None;
-        let meta = opened.map_err(|error| describe(&error))?;
+
+        let failed = |failure: Failure| failure.to_string();
+        let name = host.config.get_application_name();
+        let configured =
+            connection.query(&sql.configure, &[(&name, Type::TEXT)]).await.map_err(failed)?;
+        connection.prepared = configured[0].get::<_, bool>(0).then(HashMap::default);
+        let has_rivals = address.hosts.len() > 1;
+        let arguments: &Arguments =
+            &[(&session, Type::INT8), (coordinator, Type::INT8), (&has_rivals, Type::BOOL)];
+        // A backend that awaits its standby does not notice that its client has left, so without the
+        // cancel every connect that timed out would leave one behind.
+        let meta =
+            &connection.query_or_cancel(&sql.open_session, arguments).await.map_err(failed)?[0];
         let (version, mode): (i32, &str) = (meta.get(0), meta.get(1));
         if version != FORMAT_VERSION || mode != connection.shared.key_mode.to_string() {
             return Err(format!(
                 "the table is now format {version} in key mode {mode}; restart this coordinator"
             ));
         }
-        connection.busy = false;
+        connection.generation = Some(shared.generation.load(Relaxed));
         Ok(connection)
     }
 
+    fn is_current(&self) -> bool {
+        self.generation == Some(self.shared.generation.load(Relaxed))
+    }
+
     fn is_usable(&self) -> bool {
-        !self.busy
-            && !self.client.is_closed()
-            && self.generation == self.shared.generation.load(Relaxed)
+        !self.busy && !self.client.is_closed() && self.is_current()
     }
 
     /// One round trip. The statement is unnamed, so a pooler may move it to any backend.
@@ -229,15 +252,59 @@ impl Connection {
         arguments: &Arguments<'_>,
     ) -> Result<Vec<Row>, Failure> {
         self.busy = true;
-        let result =
-            self.client.query_typed(sql, arguments).await.map_err(|error| classify(&error));
+        let result = self.client.query_typed(sql, arguments).await;
+        self.conclude(result)
+    }
+
+    /// Like `query`, but parsed only once where the backend is ours alone. That saves a lone
+    /// caller a sixth of its time.
+    pub async fn query_often(
+        &mut self,
+        sql: &str,
+        arguments: &Arguments<'_>,
+    ) -> Result<Vec<Row>, Failure> {
+        let Some(prepared) = &mut self.prepared else { return self.query(sql, arguments).await };
+        self.busy = true;
+        let (values, types): (Vec<_>, Vec<_>) = arguments.iter().cloned().unzip();
+        let run = async {
+            if !prepared.contains_key(sql) {
+                prepared.insert(sql.to_owned(), self.client.prepare_typed(sql, &types).await?);
+            }
+            self.client.query(&prepared[sql], &values).await
+        };
+        let result = run.await;
+        self.conclude(result)
+    }
+
+    /// Like `query`, but dropping the future also stops the server's work.
+    pub async fn query_or_cancel(
+        &mut self,
+        sql: &str,
+        arguments: &Arguments<'_>,
+    ) -> Result<Vec<Row>, Failure> {
+        let mut cancel =
+            Cancel(Some((self.client.cancel_token(), self.shared.address.tls.clone())));
+        let result = self.query(sql, arguments).await;
+        cancel.0 = None;
+        result
+    }
+
+    fn conclude(
+        &mut self,
+        result: Result<Vec<Row>, tokio_postgres::Error>,
+    ) -> Result<Vec<Row>, Failure> {
+        let result = result.map_err(|error| classify(&error));
         if self.unconfirmed.load(Relaxed) {
             return Err(Failure::Lost(
                 "the synchronous standby did not confirm the commit".to_owned(),
             ));
         }
         match result {
-            Err(Failure::Lost(_) | Failure::Interrupted(_)) => self.shared.distrust(),
+            Err(Failure::Lost(_) | Failure::Interrupted(_)) if self.is_current() => {
+                self.shared.distrust()
+            }
+            // Its generation has been replaced already.
+            Err(Failure::Lost(_) | Failure::Interrupted(_)) => {}
             _ => self.busy = false,
         }
         result
@@ -253,8 +320,7 @@ impl Drop for Connection {
     }
 }
 
-/// Cancels a statement when dropped. A backend that awaits its standby does not notice that its
-/// client has left, so every connect that timed out would leave one behind.
+/// Cancels a statement when dropped.
 struct Cancel(Option<(CancelToken, MakeRustlsConnect)>);
 
 impl Drop for Cancel {

@@ -10,7 +10,27 @@ use crate::model::{
     Resource, Status, Transaction, Xid, mask,
 };
 
+/// Listings can be slow, and must not take the connections that locks need.
+pub(super) const READERS: usize = 4;
+
 impl Store {
+    /// Runs a listing or a survey when one of the [`READERS`] is free.
+    pub(super) async fn read(
+        &self,
+        sql: &str,
+        arguments: &Arguments<'_>,
+    ) -> Result<Vec<Row>, Error> {
+        let (limit, patience) = (self.max_requests_in_flight, self.request_timeout);
+        let overloaded = |_| Error::Overloaded { setting: "max_requests_in_flight", limit };
+        let _admitted = self.reads.try_acquire().map_err(overloaded)?;
+        let read = async {
+            let _reader = self.readers.acquire().await;
+            let mut connection = self.connections.get(patience).await?;
+            connection.query_or_cancel(sql, arguments).await.map_err(|failure| failure.to_string())
+        };
+        self.connections.within(patience, read).await
+    }
+
     pub async fn list_locks(&self, request: ListLocks) -> Result<Page<Lock>, Error> {
         let read = |row: &Row| notes::lock(row.get(1));
         self.filtered("locks", &self.sql.list_locks, request.filter, &request.paging, read).await
@@ -90,8 +110,7 @@ impl Store {
             return Ok(vec![name.to_owned()]);
         };
         let arguments: &Arguments = &[(&start, Type::TEXT)];
-        let rows =
-            self.connections.query(&self.sql.resources, arguments, self.request_timeout).await?;
+        let rows = self.read(&self.sql.resources, arguments).await?;
         let stored = rows.iter().map(|row| row.get::<_, String>(0));
         Ok(stored.filter(|stored| stored == name || mask(stored) == name).collect())
     }
@@ -110,7 +129,7 @@ impl Store {
         let after = paging.after.as_ref().map(|it| self.cursors.open(listing, it)).transpose()?;
         let one_more = limit as i64 + 1;
         let arguments = [arguments, &[(&one_more, Type::INT8), (&after, Type::TEXT)]].concat();
-        let rows = self.connections.query(sql, &arguments, self.request_timeout).await?;
+        let rows = self.read(sql, &arguments).await?;
         Ok(Page {
             items: rows.iter().take(limit).map(read).collect(),
             next: (rows.len() > limit).then(|| self.cursors.seal(listing, rows[limit - 1].get(0))),

@@ -19,13 +19,16 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::Semaphore;
+
 pub use error::SetupError;
 pub use migration::Migration;
 
 use self::{address::Address, chores::Census, connection::Connections, cursor::Cursors, sql::Sql};
 use crate::{Config, KeyMode};
 
-/// Connections beside the writers': for large and stalled batches, looks, listings and chores.
+/// Connections beside the writers' and the readers': two for large and stalled batches, two for
+/// looks, three for the Janitor, and three for settling and pings. None is opened before it is needed.
 const SPARE_CONNECTIONS: usize = 10;
 
 /// The lock table, as one coordinator sees it.
@@ -35,8 +38,15 @@ pub(crate) struct Store {
     cursors: Cursors,
     key_mode: KeyMode,
     request_timeout: Duration,
+    max_requests_in_flight: usize,
+    /// Permits for listings: to be in flight at all, and to use a connection.
+    reads: Semaphore,
+    readers: Semaphore,
+    pinging: tokio::sync::Mutex<()>,
     /// Rows that have died since the last vacuum.
     dead_rows: AtomicU64,
+    /// Batches since one last met a row that was taken.
+    calm_batches: AtomicU64,
     census: Mutex<Option<Census>>,
 }
 
@@ -47,14 +57,19 @@ impl Store {
         let address = Address::parse(&config.database_url)?;
         let sql = Arc::new(Sql::new(config));
         let meta = migration::create_or_verify(&address, &sql, config).await?;
-        let size = config.writers + SPARE_CONNECTIONS;
+        let size = config.writers + listing::READERS + SPARE_CONNECTIONS;
         Ok(Self {
             connections: Connections::open(address, sql.clone(), meta.key_mode, size).await?,
             sql,
             cursors: Cursors::new(&meta.cursor_key)?,
             key_mode: meta.key_mode,
             request_timeout: config.limits.request_timeout,
+            max_requests_in_flight: config.limits.max_requests_in_flight,
+            reads: Semaphore::new(config.limits.max_requests_in_flight),
+            readers: Semaphore::new(listing::READERS),
+            pinging: Default::default(),
             dead_rows: AtomicU64::new(0),
+            calm_batches: AtomicU64::new(0),
             census: Mutex::new(None),
         })
     }

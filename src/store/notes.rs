@@ -12,86 +12,89 @@ use crate::model::{
     Write, Xid, mask,
 };
 
-/// One row of `apply`'s result.
-struct Note<'a>(&'a Row);
-
-impl<'a> Note<'a> {
-    fn verdict(&self) -> &'a str {
-        self.0.get(0)
-    }
-
-    fn acquire(&self) -> usize {
-        self.0.get::<_, i32>(1) as usize - 1
-    }
-
-    fn xid(&self) -> &'a str {
-        self.0.get(2)
-    }
-
-    fn number(&self) -> i64 {
-        self.0.get(3)
-    }
-
-    fn detail(&self) -> &'a str {
-        self.0.get(4)
-    }
-
-    fn is_about_an_xid(&self) -> bool {
-        self.0.get::<_, Option<&str>>(2).is_some()
-    }
+/// What `apply` has said. Each note is a verdict, a value and a subject, joined by spaces.
+#[derive(Default)]
+pub(super) struct Notes<'a> {
+    pub met_a_lock: bool,
+    fence: Option<i64>,
+    /// By the number of the acquire, from 0.
+    refusals: HashMap<usize, &'a str>,
+    holders: HashMap<usize, Vec<Holder>>,
+    /// The verdict and the value of each request that is not an acquire.
+    by_xid: HashMap<&'a str, (&'a str, &'a str)>,
 }
 
-pub(super) fn of_writes(writes: &[Write<'_>], rows: &RowArrays<'_>, notes: &[Row]) -> Vec<Outcome> {
-    let mut fence = None;
-    let mut by_xid = HashMap::default();
-    let mut refusals = HashMap::default();
-    let mut holders: HashMap<usize, Vec<Holder>> = HashMap::default();
-    for note in notes.iter().map(Note) {
-        match note.verdict() {
-            "fence" => fence = Some(note.number()),
-            "holder" => {
-                let (acquire, index) = rows.origin(note.number());
-                holders
-                    .entry(acquire)
-                    .or_default()
-                    .push(Holder { index, lock: lock(note.detail()) });
+impl<'a> Notes<'a> {
+    pub fn read(all: Vec<&'a str>, rows: &RowArrays<'_>) -> Self {
+        let mut notes = Self::default();
+        for note in all {
+            let mut parts = note.splitn(3, ' ');
+            let [verdict, value, subject] = [(); 3].map(|()| parts.next().unwrap_or_default());
+            match verdict {
+                "met_a_lock" => notes.met_a_lock = true,
+                "fence" => notes.fence = Some(number(value)),
+                "refused" => _ = notes.refusals.insert(number(subject) as usize - 1, value),
+                "holder" => {
+                    let (acquire, index) = rows.origin(number(value));
+                    notes
+                        .holders
+                        .entry(acquire)
+                        .or_default()
+                        .push(Holder { index, lock: lock(subject) });
+                }
+                _ => _ = notes.by_xid.insert(subject, (verdict, value)),
             }
-            _ if note.is_about_an_xid() => drop(by_xid.insert(note.xid(), note)),
-            _ => drop(refusals.insert(note.acquire(), note)),
+        }
+        notes
+    }
+
+    pub fn outcomes(mut self, writes: &[Write<'_>]) -> Vec<Outcome> {
+        let mut acquires = 0;
+        let outcome = |write: &Write<'_>| match write.request {
+            Request::Acquire(acquire) => {
+                acquires += 1;
+                self.of_acquire(acquires - 1, &acquire.xid)
+            }
+            other => Outcome::Done(self.of_xid(other.xid().expect("every write has an xid"))),
+        };
+        writes.iter().map(outcome).collect()
+    }
+
+    fn of_acquire(&mut self, acquire: usize, xid: &Xid) -> Outcome {
+        match self.refusals.get(&acquire).copied() {
+            None => {
+                let fence = self.fence.expect("a batch with acquires draws a fence");
+                Outcome::Done(Ok(Answer::Grant(Grant { fence: Some(fence) })))
+            }
+            Some("held") => {
+                Outcome::Seen(self.holders.remove(&acquire).expect("a holder is named"))
+            }
+            Some("missed") => Outcome::Missed,
+            Some("gave_way") => Outcome::GaveWay,
+            Some(reason) => Outcome::Done(Err(closed(xid, reason))),
         }
     }
 
-    let mut acquires = 0..;
-    let outcome = |write: &Write<'_>| {
-        let xid = write.request.xid().expect("every write has an xid");
-        let acquire =
-            matches!(write.request, Request::Acquire(_)).then(|| acquires.next()).flatten();
-        let note = acquire.map_or_else(|| by_xid.get(xid.as_str()), |n| refusals.get(&n));
-        let Some(note) = note else {
-            return Outcome::Done(Ok(match acquire {
-                Some(_) => {
-                    Answer::Grant(Grant { fence: Some(fence.expect("acquires draw a fence")) })
-                }
-                None => Answer::Released(Released { rows: 0 }),
-            }));
-        };
-        Outcome::Done(match note.verdict() {
-            "held" => {
-                return Outcome::Seen(holders.remove(&note.acquire()).expect("a holder is named"));
+    fn of_xid(&self, xid: &Xid) -> Result<Answer, Error> {
+        match self.by_xid.get(xid.as_str()).copied().unwrap_or(("released", "0")) {
+            ("released", rows) => {
+                Ok(Answer::Released(Released { rows: number(rows).unsigned_abs() }))
             }
-            "missed" => return Outcome::Missed,
-            "gave_way" => return Outcome::GaveWay,
-            "released" => Ok(Answer::Released(Released { rows: note.number().unsigned_abs() })),
-            "marked" => Ok(Answer::Marked),
-            "renewed" => Ok(Answer::Lease(Lease { remaining: from_micros(note.number()) })),
-            "no_lease" => Err(Error::NoLease { xid: xid.clone() }),
-            "closed" => {
-                Err(Error::Closed { xid: xid.clone(), reason: close_reason(note.detail()) })
-            }
-            other => unreachable!("apply has no verdict {other}"),
-        })
-    };
-    writes.iter().map(outcome).collect()
+            ("marked", _) => Ok(Answer::Marked),
+            ("renewed", left) => Ok(Answer::Lease(Lease { remaining: from_micros(number(left)) })),
+            ("no_lease", _) => Err(Error::NoLease { xid: xid.clone() }),
+            ("closed", reason) => Err(closed(xid, reason)),
+            (other, _) => unreachable!("apply has no verdict {other}"),
+        }
+    }
+}
+
+fn number(text: &str) -> i64 {
+    text.parse().expect("apply writes a number here")
+}
+
+fn closed(xid: &Xid, reason: &str) -> Error {
+    Error::Closed { xid: xid.clone(), reason: close_reason(reason) }
 }
 
 pub(super) fn of_looks(count: usize, rows: &RowArrays<'_>, notes: &[Row]) -> Vec<Outcome> {

@@ -36,7 +36,7 @@ impl Store {
         let arguments = [&[(&session as _, Type::INT8)], arguments].concat();
         let result = tokio::select! {
             biased;
-            result = connection.query(&self.sql.apply, &arguments) => result,
+            result = connection.query_often(&self.sql.apply, &arguments) => result,
             _ = timeout(self.request_timeout, self.until_abandoned(session, patience)) => {
                 self.connections.distrust();
                 Err(Failure::Lost("the database did not answer".to_owned()))
@@ -60,19 +60,21 @@ impl Store {
         let mut connection = connection.map_err(Failure::Unreachable)?;
         let session = connection.session;
         let arguments = [&[(&session as _, Type::INT8)], arguments].concat();
-        timeout(patience, connection.query(&self.sql.look, &arguments)).await.unwrap_or_else(|_| {
-            self.connections.distrust();
-            Err(Failure::Lost("the database did not answer".to_owned()))
-        })
+        timeout(patience, connection.query_often(&self.sql.look, &arguments)).await.unwrap_or_else(
+            |_| {
+                self.connections.distrust();
+                Err(Failure::Lost("the database did not answer".to_owned()))
+            },
+        )
     }
 
     /// Resolves once the database says that it is not working on the session's batch.
     async fn until_abandoned(&self, session: i64, patience: Duration) {
         sleep(patience).await;
         let arguments: &Arguments = &[(&session, Type::INT8)];
+        // If the batch's connection is a black hole, so may the next idle one be.
+        self.connections.distrust();
         loop {
-            // If the batch's connection is a black hole, so may the next idle one be.
-            self.connections.distrust();
             match self.connections.query(&self.sql.is_working, arguments, SILENCE).await {
                 Ok(rows) if rows.iter().all(|row| !row.get::<_, bool>(0)) => break,
                 Ok(_) => sleep(SILENCE).await,

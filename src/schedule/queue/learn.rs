@@ -84,7 +84,14 @@ impl Queue {
                 self.probe.hurry();
                 self.ready.insert(id);
             }
-            Outcome::Stalled => drop(self.timers.insert((now + STALL_PAUSE, id))),
+            Outcome::Stalled => {
+                // Those behind it give up the turns that they have kept at their other rows.
+                for row in contended {
+                    self.ready.extend(self.lines.line(row).standing(Awaits::Turn));
+                }
+                self.start_waiting(ticket, now);
+                self.timers.insert((now + STALL_PAUSE, id));
+            }
         }
     }
 

@@ -246,16 +246,23 @@ impl Queue {
         entry.place = Place::InLine(index, awaits);
         let ticket = entry.ticket.clone();
         self.lines.line(&ticket.rows()[index]).standing_mut(awaits).insert(id);
-        if now < ticket.waits_until() && self.waiting.insert((ticket.xid().cloned(), id)) {
-            self.timers.insert((ticket.waits_until(), id));
-            self.notices.push(Notice::Waiting(id));
-            if is_new {
-                // Its other rows may have holders too: rollbacking ones, or ones that close a cycle.
-                let unknown =
-                    self.lines.of(ticket.rows()).filter(|(_, line)| line.belief == Belief::Free);
-                self.probe.doubts.extend(unknown.map(|(index, _)| ticket.rows()[index].clone()));
-            }
+        if self.start_waiting(&ticket, now) && is_new {
+            // Its other rows may have holders too: rollbacking ones, or ones that close a cycle.
+            let unknown =
+                self.lines.of(ticket.rows()).filter(|(_, line)| line.belief == Belief::Free);
+            self.probe.doubts.extend(unknown.map(|(index, _)| ticket.rows()[index].clone()));
         }
+    }
+
+    /// Returns false if the request may not wait, or has started to before.
+    fn start_waiting(&mut self, ticket: &Ticket, now: Instant) -> bool {
+        let starts =
+            now < ticket.waits_until() && self.waiting.insert((ticket.xid().cloned(), ticket.id));
+        if starts {
+            self.timers.insert((ticket.waits_until(), ticket.id));
+            self.notices.push(Notice::Waiting(ticket.id));
+        }
+        starts
     }
 
     fn leave_line(&mut self, id: Id) {
