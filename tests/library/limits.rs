@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use rowlock::{Config, Locks};
+use futures_util::{FutureExt, future::join_all};
+use rowlock::{Config, ListAudit, Locks};
+use tokio::time::timeout;
 
 use crate::{
-    database::{Database, PATIENCE},
+    database::{Database, PATIENCE, eventually},
     stage::{HOUR, Stage, acquire, many},
     triggers::Gate,
 };
@@ -127,4 +128,41 @@ async fn a_setting_out_of_range_is_named() {
         let refusal = Locks::connect(config).await.unwrap_err();
         assert!(refusal.to_string().contains(setting), "{refusal}");
     }
+}
+
+#[tokio::test]
+async fn a_renewal_and_a_release_do_not_queue_behind_a_flood_of_rows() {
+    let stage = Stage::with(|config| config.writers(1).request_timeout(PATIENCE)).await;
+    stage.grant(acquire("ann", 1, "orders:1").lease(HOUR)).await;
+    stage.take("bob", 1, "orders:2").await;
+    let gate = Gate::shut(&stage.database).await;
+    let _at_the_gate = stage.ask(acquire("cat", 1, "gate:1"));
+    gate.reached().await;
+    let request = |index| acquire(&format!("flood-{index}"), 1, &many(&format!("t{index}"), 2100));
+    let _flood: Vec<_> = (0..20).map(|index| stage.ask(request(index))).collect();
+    // A check goes through the same queue, so the flood has reached the writer when it is answered.
+    stage.look("orders:3").await;
+
+    let (renewed, released, ()) =
+        tokio::join!(biased; stage.renew("ann", HOUR), stage.release("bob"), gate.open());
+
+    assert_eq!((&*renewed, released), ("renewed", 1));
+    assert!(stage.locks().stats().await.unwrap().requests_in_flight > 0, "they came last");
+}
+
+#[tokio::test]
+async fn slow_listings_do_not_take_the_connections_that_locks_need() {
+    let stage = Stage::with(|config| config.request_timeout(PATIENCE)).await;
+    let zoe = stage.database.client().await;
+    zoe.batch_execute("BEGIN; LOCK lock_table_audit").await.unwrap();
+    let mut listings =
+        Box::pin(join_all((0..30).map(|_| stage.locks().list_audit(ListAudit::new()))));
+    assert!((&mut listings).now_or_never().is_none());
+    let blocked =
+        "SELECT FROM pg_locks WHERE relation = 'lock_table_audit'::regclass AND NOT granted";
+    eventually(async || zoe.query(blocked, &[]).await.unwrap().len() > 1).await;
+
+    let answer = timeout(PATIENCE / 4, stage.ask(acquire("ann", 1, "orders:1"))).await;
+
+    assert_eq!(answer.expect("it waited for the listings"), "granted");
 }

@@ -151,3 +151,25 @@ async fn three_coordinators_share_a_hot_row_and_each_gets_a_fifth_at_least() {
     let shares = [0, 1, 2].map(|index| grants.iter().filter(|grant| grant.1 == index).count());
     assert!(shares.iter().all(|share| *share >= grants.len() / 5), "{shares:?}");
 }
+
+#[tokio::test]
+async fn requests_held_up_by_one_key_do_not_hold_up_their_other_rows() {
+    let stage = Stage::new().await;
+    let zoe = left_open(&stage, &insert(1)).await;
+    let request = |pk| acquire(&format!("xid-{pk}"), 1, &format!("carts:{pk};orders:1"));
+    let _delayed: Vec<_> = (0..20).map(|pk| stage.ask(request(pk).wait(PATIENCE))).collect();
+    until_it_blocks_someone(&zoe).await;
+
+    assert_eq!(stage.ask(acquire("ann", 1, "carts:19")).await, "granted");
+}
+
+#[tokio::test]
+async fn a_rollback_does_not_wait_out_its_own_acquire_that_is_held_up() {
+    let stage = Stage::new().await;
+    stage.take("ann", 1, "orders:2").await;
+    let zoe = left_open(&stage, &insert(1)).await;
+    let _delayed = stage.ask(acquire("ann", 2, "orders:1").wait(PATIENCE));
+    until_it_blocks_someone(&zoe).await;
+
+    assert_eq!(stage.mark("ann").await, "marked");
+}

@@ -93,3 +93,17 @@ async fn after_an_outage_the_owners_of_earlier_leases_get_time_to_renew() {
     eventually(async || stage.held("bob").await.is_empty()).await;
     assert_eq!(stage.held("ann").await, ["orders:1"]);
 }
+
+#[tokio::test]
+async fn an_expiry_that_takes_seconds_is_seen_through() {
+    let stage = Stage::new().await;
+    let as_if_it_had_many_rows = "
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN PERFORM pg_sleep(2.5); RETURN NULL; END';
+        CREATE TRIGGER dawdle AFTER INSERT ON lock_table_audit EXECUTE FUNCTION dawdle()";
+    stage.sql(as_if_it_had_many_rows).await;
+
+    stage.outlast(INSTANT).await;
+
+    eventually(async || stage.locks().stats().await.unwrap().expired_leases == 1).await;
+}
