@@ -45,7 +45,7 @@ impl Server {
         let mut child = command
             .args(["serve", "--listen", "127.0.0.1:0", "--schema", schema.name()])
             .env("ROWLOCK_DATABASE_URL", schema.url())
-            .env("RUST_LOG", "warn")
+            .env("ROWLOCK_LOG_LEVEL", "warn")
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .kill_on_drop(true)
