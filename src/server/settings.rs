@@ -56,3 +56,25 @@ impl Settings {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Settings;
+
+    #[test]
+    fn only_loopback_is_served_without_tokens_unless_that_is_asked_for() {
+        let open = Settings::default();
+        let asked = Settings { allow_anonymous: true, ..open.clone() };
+        let tokens = "shop:lock:0123456789abcdef".parse().unwrap();
+        let guarded = Settings { tokens, ..open.clone() };
+        for address in ["127.0.0.1:7491", "[::1]:7491", "[::ffff:127.0.0.1]:7491"] {
+            open.check(address.parse().unwrap()).unwrap();
+        }
+        for address in ["0.0.0.0:7491", "[::]:7491", "192.0.2.1:7491"] {
+            let address = address.parse().unwrap();
+            assert!(open.check(address).unwrap_err().to_string().contains("--allow-anonymous"));
+            asked.check(address).unwrap();
+            guarded.check(address).unwrap();
+        }
+    }
+}
