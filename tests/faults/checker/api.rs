@@ -17,6 +17,9 @@ use super::history::{
 /// Longer than any pause, so that a client gives up only on a coordinator that hangs.
 const GIVE_UP: Duration = Duration::from_secs(20);
 
+/// The label on every acquire, by which a proxy can tell the statements that carry one.
+pub const OWNER: &str = "teller";
+
 #[derive(Clone)]
 pub struct Address {
     pub coordinator: Coordinator,
@@ -99,6 +102,7 @@ impl Api {
                 let mut body = naming(rows);
                 body["branch_id"] = json!(branch);
                 body["wait_ms"] = json!(wait.as_millis());
+                body["owner"] = json!(OWNER);
                 body["auto_commit"] = json!(auto_commit);
                 if let Some(lease) = lease {
                     body["lease_ms"] = json!(lease.as_millis());

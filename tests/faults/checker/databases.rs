@@ -17,6 +17,7 @@ pub enum DatabaseFault {
     CrashStandby,
     Failover,
     OpenTransaction,
+    SlowBatch,
 }
 
 pub struct Databases {
@@ -63,12 +64,12 @@ impl Databases {
                 self.standby.rebuild_from(&self.primary).await;
             }
             DatabaseFault::OpenTransaction => self.obstruct(length, rng).await,
+            DatabaseFault::SlowBatch => self.slow_down(length).await,
         }
         self.primary.replicated().await;
     }
 
-    /// Inserts one key after another and rolls it back. A batch that meets one stops in the
-    /// middle, while others take and release the rows that it has not reached.
+    /// Inserts one key after another, and rolls each back.
     async fn obstruct(&self, length: Duration, mut rng: StdRng) {
         let (client, began) = (self.primary.client().await, Instant::now());
         while began.elapsed() < length {
@@ -83,6 +84,19 @@ impl Databases {
             sleep(Duration::from_millis(rng.random_range(10..80))).await;
             client.batch_execute("ROLLBACK").await.unwrap();
         }
+    }
+
+    /// Stops some batches just before they insert, while others take and release their rows.
+    async fn slow_down(&self, length: Duration) {
+        let dawdle = "
+            CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
+            AS $$ BEGIN PERFORM pg_sleep(random() / 2); RETURN NULL; END $$;
+            CREATE TRIGGER dawdle BEFORE INSERT ON lock_table
+            WHEN (random() < 0.25) EXECUTE FUNCTION dawdle()";
+        let client = self.primary.client().await;
+        client.batch_execute(dawdle).await.unwrap();
+        sleep(length).await;
+        client.batch_execute("DROP FUNCTION dawdle CASCADE").await.unwrap();
     }
 
     /// The clients of both servers, apart from the one that asks.

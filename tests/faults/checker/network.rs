@@ -1,16 +1,20 @@
 //! Each coordinator's way to the databases, and what can befall it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_all};
 use rand::{RngExt, rngs::StdRng};
 use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
 
-use super::{REQUEST_TIMEOUT, coordinators::SEATS};
+use super::{REQUEST_TIMEOUT, api::OWNER, coordinators::SEATS};
 use crate::proxy::{Caught, Proxy, WRITE};
+
+/// How many writes one fault mislays. A late one does harm only if it is an acquire, its xid has
+/// ended without closing, and its rows are free, so it takes several to be sure of one.
+const MISLAID_WRITES: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum NetworkFault {
@@ -29,10 +33,8 @@ pub struct Network {
 
 impl Network {
     pub async fn to(ports: [u16; 2]) -> Self {
-        Self {
-            proxies: join_all((0..SEATS).map(|_| Proxy::to(&ports))).await,
-            strays: JoinSet::new(),
-        }
+        let proxies = join_all((0..SEATS).map(|_| Proxy::to(&ports))).await;
+        Self { proxies, strays: JoinSet::new() }
     }
 
     pub fn urls(&self) -> impl Iterator<Item = String> {
@@ -46,31 +48,38 @@ impl Network {
         length: Duration,
         mut rng: StdRng,
     ) {
-        let (proxy, end) = (&self.proxies[seat], Instant::now() + length);
-        while let Some(left) = end.checked_duration_since(Instant::now()) {
-            let mut pause = Duration::from_millis(rng.random_range(20..200));
-            match fault {
-                NetworkFault::Delay => proxy.delay(pause / 2),
-                NetworkFault::Drop => proxy.cut(),
-                NetworkFault::BlackHole => {
-                    if rng.random() {
-                        proxy.partition()
-                    } else {
-                        proxy.black_hole()
-                    }
-                    pause = left;
+        let proxy = &self.proxies[seat];
+        match fault {
+            NetworkFault::Delay => proxy.delay(Duration::from_millis(rng.random_range(5..100))),
+            NetworkFault::BlackHole if rng.random() => proxy.partition(),
+            NetworkFault::BlackHole => proxy.black_hole(),
+            NetworkFault::Drop => {
+                for _ in 0..5 {
+                    proxy.cut();
+                    sleep(length / 5).await;
                 }
-                NetworkFault::LostReply | NetworkFault::LateStatement => {
-                    let Ok(caught) = timeout(left, proxy.catch(WRITE)).await else { break };
-                    // Mostly the socket is closed at once. Otherwise only a timeout can notice.
-                    let is_silent = rng.random_bool(0.1);
-                    let hold = if is_silent { 4 * REQUEST_TIMEOUT } else { 5 * pause };
-                    self.strays.spawn(mislay(caught, fault, is_silent, hold));
-                }
+                return;
             }
-            sleep(pause).await;
+            NetworkFault::LostReply | NetworkFault::LateStatement => {
+                return self.mislay_writes(fault, length, rng).await;
+            }
         }
+        sleep(length).await;
         proxy.heal();
+    }
+
+    async fn mislay_writes(&mut self, fault: NetworkFault, length: Duration, mut rng: StdRng) {
+        for _ in 0..MISLAID_WRITES {
+            let marker = if rng.random_bool(0.75) { OWNER } else { WRITE };
+            let traps = select_all(self.proxies.iter().map(|proxy| Box::pin(proxy.catch(marker))));
+            let Ok((caught, _, _)) = timeout(2 * REQUEST_TIMEOUT, traps).await else { return };
+            // Mostly the socket is closed at once. Otherwise only a timeout can notice.
+            let is_silent = rng.random_bool(0.1);
+            let hold =
+                REQUEST_TIMEOUT.mul_f64(if is_silent { 4.0 } else { rng.random_range(0.3..2.5) });
+            self.strays.spawn(mislay(caught, fault, is_silent, hold));
+            sleep(length / MISLAID_WRITES as u32).await;
+        }
     }
 
     /// Waits until no statement is under way any more.
@@ -81,13 +90,13 @@ impl Network {
 
 async fn mislay(mut caught: Caught, fault: NetworkFault, is_silent: bool, hold: Duration) {
     if fault == NetworkFault::LostReply {
-        timeout(hold, caught.deliver()).await.ok();
+        timeout(REQUEST_TIMEOUT, caught.deliver()).await.ok();
     }
     if !is_silent {
         caught.hang_up().await;
     }
     sleep(hold).await;
     if fault == NetworkFault::LateStatement {
-        timeout(hold, caught.deliver()).await.ok();
+        timeout(REQUEST_TIMEOUT, caught.deliver()).await.ok();
     }
 }

@@ -21,13 +21,14 @@ enum Fault {
     Network(NetworkFault),
 }
 
-const FAULTS: [Fault; 11] = [
+const FAULTS: [Fault; 12] = [
     Fault::Coordinator(CoordinatorFault::Kill),
     Fault::Coordinator(CoordinatorFault::Pause),
     Fault::Database(DatabaseFault::CrashPrimary),
     Fault::Database(DatabaseFault::CrashStandby),
     Fault::Database(DatabaseFault::Failover),
     Fault::Database(DatabaseFault::OpenTransaction),
+    Fault::Database(DatabaseFault::SlowBatch),
     Fault::Network(NetworkFault::Delay),
     Fault::Network(NetworkFault::Drop),
     Fault::Network(NetworkFault::BlackHole),
@@ -85,7 +86,8 @@ impl Episode {
     }
 
     pub fn is_outage(&self) -> bool {
-        self.database.is_some_and(|fault| fault != DatabaseFault::OpenTransaction)
+        use DatabaseFault::*;
+        matches!(self.database, Some(CrashPrimary | CrashStandby | Failover))
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = String> {
