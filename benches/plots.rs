@@ -19,9 +19,9 @@ use crate::chart::{Axis, Chart, Line};
 
 const CLIENTS: [u32; 6] = [1, 4, 16, 64, 256, 1024];
 
-/// The offered loads, as parts of the rate that a contender reaches with 256 clients. The
-/// baseline's are offered to both.
-const PARTS_OF_BASELINE: [f64; 4] = [0.25, 0.5, 0.75, 0.95];
+/// The offered loads: parts of the baseline's highest rate, which are offered to both, and parts
+/// of the rate that rowlock reaches with the open loop's 256 clients.
+const PARTS_OF_BASELINE: [f64; 4] = [0.25, 0.5, 0.75, 1.0];
 const PARTS_OF_ROWLOCK: [f64; 5] = [0.3, 0.45, 0.6, 0.75, 0.9];
 
 // These have a contrast of at least 3 to 1 on white and on a dark page alike.
@@ -34,16 +34,17 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let [mut rowlock, mut baseline] = lines();
-    let mut peaks = (0.0, 0.0);
+    let mut rowlock_peak = 0.0;
     for clients in CLIENTS {
         let report = spread(&format!("--seconds 3 --compare --clients {clients}"))?;
         let rate = |contender| figure(&report, contender, "per_second");
         rowlock.points.push((clients.into(), rate("rowlock")?));
         baseline.points.push((clients.into(), rate("baseline")?));
         if clients == 256 {
-            peaks = (rate("rowlock")?, rate("baseline")?);
+            rowlock_peak = rate("rowlock")?;
         }
     }
+    let baseline_peak = baseline.ys().fold(0.0, f64::max);
     let throughput = Chart {
         title: "Lock cycles a second, by number of clients",
         x: Axis::logarithmic("clients", CLIENTS.map(f64::from).to_vec()),
@@ -51,7 +52,7 @@ fn main() -> Result<()> {
         lines: [rowlock, baseline],
     };
     save("throughput.svg", &throughput)?;
-    save("latency.svg", &latency(peaks.0, peaks.1)?)
+    save("latency.svg", &latency(rowlock_peak, baseline_peak)?)
 }
 
 fn latency(rowlock_peak: f64, baseline_peak: f64) -> Result<Chart> {

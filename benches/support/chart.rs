@@ -6,7 +6,7 @@ const WIDTH: f64 = 720.0;
 const HEIGHT: f64 = 400.0;
 
 // The edges of the area that holds the lines.
-const LEFT: f64 = 80.0;
+const LEFT: f64 = 88.0;
 const RIGHT: f64 = WIDTH - 32.0;
 const TOP: f64 = 72.0;
 const BOTTOM: f64 = HEIGHT - 56.0;
