@@ -7,6 +7,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::{cluster::Cluster, database::PATIENCE};
 
+/// Ann's xid as an argument on the wire, where its length comes first.
+pub const ANNS_WRITE: &str = "\0\0\0\x03ann";
+
 /// A coordinator whose requests outlast the fault under test.
 pub async fn patient(url: &str) -> Locks {
     Locks::connect(Config::new(url).request_timeout(PATIENCE)).await.unwrap()

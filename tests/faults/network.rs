@@ -2,8 +2,8 @@
 
 use crate::{
     cluster::Cluster,
-    fixtures::{acquire, hasty, held, is_failure, patient, release, retried},
-    proxy::{Proxy, WRITE},
+    fixtures::{ANNS_WRITE, acquire, hasty, held, is_failure, patient, release, retried},
+    proxy::Proxy,
 };
 
 async fn proxied() -> (Cluster, Proxy) {
@@ -17,12 +17,12 @@ async fn a_caller_is_answered_although_the_reply_to_its_commit_is_lost() {
     let (cluster, proxy) = proxied().await;
     let locks = patient(&proxy.url()).await;
 
-    let (trap, granted) = (proxy.catch(WRITE), locks.acquire(acquire("ann", "orders:1")));
+    let (trap, granted) = (proxy.catch(ANNS_WRITE), locks.acquire(acquire("ann", "orders:1")));
     trap.await.deliver().await;
     assert_eq!(held(&cluster).await, ["ann orders:1"]);
     assert!(granted.await.unwrap().fence.is_some());
 
-    let (trap, released) = (proxy.catch(WRITE), locks.release_transaction(release("ann")));
+    let (trap, released) = (proxy.catch(ANNS_WRITE), locks.release_transaction(release("ann")));
     trap.await.deliver().await;
     assert_eq!(held(&cluster).await, [""; 0]);
     released.await.unwrap();
@@ -33,7 +33,7 @@ async fn a_commit_that_cannot_be_settled_in_time_has_an_unknown_outcome() {
     let (cluster, proxy) = proxied().await;
     let locks = hasty(&proxy.url()).await;
 
-    let (trap, answer) = (proxy.catch(WRITE), locks.acquire(acquire("ann", "orders:1")));
+    let (trap, answer) = (proxy.catch(ANNS_WRITE), locks.acquire(acquire("ann", "orders:1")));
     let mut caught = trap.await;
     proxy.partition();
     caught.deliver().await;
@@ -50,7 +50,7 @@ async fn an_acquire_that_outlives_its_socket_cannot_bring_a_released_lock_back()
     let (cluster, proxy) = proxied().await;
     let locks = patient(&proxy.url()).await;
 
-    let (trap, granted) = (proxy.catch(WRITE), locks.acquire(acquire("ann", "orders:1")));
+    let (trap, granted) = (proxy.catch(ANNS_WRITE), locks.acquire(acquire("ann", "orders:1")));
     let mut late = trap.await;
     late.hang_up().await;
     granted.await.unwrap();
@@ -65,7 +65,7 @@ async fn a_release_that_outlives_its_socket_cannot_free_a_later_grant() {
     let (cluster, proxy) = proxied().await;
     let locks = patient(&proxy.url()).await;
 
-    let (trap, released) = (proxy.catch(WRITE), locks.release_transaction(release("ann")));
+    let (trap, released) = (proxy.catch(ANNS_WRITE), locks.release_transaction(release("ann")));
     let mut late = trap.await;
     late.hang_up().await;
     released.await.unwrap();
@@ -80,7 +80,8 @@ async fn a_close_elsewhere_stops_a_statement_that_its_own_coordinator_cannot() {
     let (cluster, proxy) = proxied().await;
     let (cut_off, other) = (patient(&proxy.url()).await, patient(&cluster.url()).await);
 
-    let (trap, _unanswered) = (proxy.catch(WRITE), cut_off.acquire(acquire("ann", "orders:1")));
+    let (trap, _unanswered) =
+        (proxy.catch(ANNS_WRITE), cut_off.acquire(acquire("ann", "orders:1")));
     let mut late = trap.await;
     proxy.partition();
     other.release_transaction(release("ann").close()).await.unwrap();

@@ -16,8 +16,8 @@ use tokio::{
 use crate::{
     cluster::{Cluster, free_port, unprivileged, unprivileged_folder},
     database::{PATIENCE, eventually},
-    fixtures::{acquire, held, patient, release, xid},
-    proxy::{Proxy, WRITE},
+    fixtures::{ANNS_WRITE, acquire, held, patient, release, xid},
+    proxy::Proxy,
 };
 
 struct PgBouncer {
@@ -119,7 +119,7 @@ async fn a_statement_that_is_late_behind_pgbouncer_cannot_bring_a_released_lock_
     let pooler = PgBouncer::before(proxy.ports()[0]).await;
     let locks = patient(&pooler.url).await;
 
-    let (trap, granted) = (proxy.catch(WRITE), locks.acquire(acquire("ann", "orders:1")));
+    let (trap, granted) = (proxy.catch(ANNS_WRITE), locks.acquire(acquire("ann", "orders:1")));
     let mut late = trap.await;
     late.hang_up().await;
     granted.await.unwrap();

@@ -19,9 +19,6 @@ use tokio::{
     time::sleep,
 };
 
-/// The text that every write's statement has, and no read's.
-pub const WRITE: &str = "_apply";
-
 /// PostgreSQL's `ReadyForQuery` outside a transaction, which ends the reply to a commit.
 const READY: &[u8] = b"Z\0\0\0\x05I";
 
@@ -104,7 +101,7 @@ impl Proxy {
         self.shared.weather.send_modify(heal);
     }
 
-    /// Stops the next statement that contains `marker` on its way to the database.
+    /// Stops the next statement whose arguments contain `marker`, on its way to the database.
     /// The trap is set by the call, and removed when the future is dropped.
     pub fn catch(&self, marker: &str) -> impl Future<Output = Caught> + use<> {
         let (catcher, caught) = oneshot::channel();

@@ -20,6 +20,9 @@ const GIVE_UP: Duration = Duration::from_secs(20);
 /// The label on every acquire, by which a proxy can tell the statements that carry one.
 pub const OWNER: &str = "teller";
 
+/// The start of every xid, by which a proxy can tell the clients' statements from the janitor's.
+pub const XID_PREFIX: &str = "checker:";
+
 #[derive(Clone)]
 pub struct Address {
     pub coordinator: Coordinator,
@@ -97,6 +100,7 @@ impl Api {
 
     fn encode(&self, to: &Address, xid: Xid, request: &Request) -> RequestBuilder {
         let url = format!("{}/v1/{}", to.url, request.route());
+        let xid = format!("{XID_PREFIX}{xid}");
         let mut body = match request {
             Request::Acquire { branch, rows, wait, lease, auto_commit } => {
                 let mut body = naming(rows);
@@ -125,7 +129,7 @@ impl Api {
                 return self.http.get(url);
             }
         };
-        body["xid"] = json!(xid.to_string());
+        body["xid"] = json!(xid);
         self.http.post(url).json(&body)
     }
 }
@@ -159,7 +163,7 @@ fn success(request: &Request, body: &Value) -> Option<Answer> {
         Request::ListLocks => Answer::Locks(locks(&body["locks"], "xid")?),
         Request::ListTransactions => {
             let transactions = body["transactions"].as_array()?.iter();
-            let xids = transactions.map(|transaction| transaction["xid"].as_str()?.parse().ok());
+            let xids = transactions.map(|transaction| number_of(&transaction["xid"]));
             Answer::Transactions(xids.collect::<Option<_>>()?)
         }
         Request::ListAudit => Answer::AuditEntries(body["entries"].as_array()?.len()),
@@ -182,8 +186,12 @@ fn refusal(body: &Value) -> Option<Answer> {
 
 fn locks(list: &Value, holder: &str) -> Option<Vec<Lock>> {
     let lock = |lock: &Value| {
-        let (row, xid) = (lock["pk"].as_str()?.parse().ok()?, lock[holder].as_str()?.parse().ok()?);
+        let (row, xid) = (lock["pk"].as_str()?.parse().ok()?, number_of(&lock[holder])?);
         Some(Lock { row, xid, rollbacking: lock["status"] == "rollbacking" })
     };
     list.as_array()?.iter().map(lock).collect()
+}
+
+fn number_of(xid: &Value) -> Option<Xid> {
+    xid.as_str()?.strip_prefix(XID_PREFIX)?.parse().ok()
 }

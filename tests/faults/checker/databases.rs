@@ -86,16 +86,16 @@ impl Databases {
         }
     }
 
-    /// Stops some batches just before they insert, while others take and release their rows.
+    /// Stops two batches at a time before they insert, while the rest take and release their rows.
     async fn slow_down(&self, length: Duration) {
         let dawdle = "
             CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
-            AS $$ BEGIN PERFORM pg_sleep(random() / 2); RETURN NULL; END $$;
+            AS $$ BEGIN PERFORM pg_sleep(0.3); RETURN NULL; END $$;
             CREATE TRIGGER dawdle BEFORE INSERT ON lock_table
-            WHEN (random() < 0.25) EXECUTE FUNCTION dawdle()";
+            WHEN (pg_try_advisory_xact_lock(random()::integer)) EXECUTE FUNCTION dawdle()";
         let client = self.primary.client().await;
         client.batch_execute(dawdle).await.unwrap();
-        sleep(length).await;
+        sleep(Duration::from_secs(1) + length).await;
         client.batch_execute("DROP FUNCTION dawdle CASCADE").await.unwrap();
     }
 

@@ -9,8 +9,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{REQUEST_TIMEOUT, api::OWNER, coordinators::SEATS};
-use crate::proxy::{Caught, Proxy, WRITE};
+use super::{
+    REQUEST_TIMEOUT,
+    api::{OWNER, XID_PREFIX},
+    coordinators::SEATS,
+};
+use crate::proxy::{Caught, Proxy};
 
 /// How many writes one fault mislays. A late one does harm only if it is an acquire, its xid has
 /// ended without closing, and its rows are free, so it takes several to be sure of one.
@@ -70,7 +74,7 @@ impl Network {
 
     async fn mislay_writes(&mut self, fault: NetworkFault, length: Duration, mut rng: StdRng) {
         for _ in 0..MISLAID_WRITES {
-            let marker = if rng.random_bool(0.75) { OWNER } else { WRITE };
+            let marker = if rng.random_bool(0.75) { OWNER } else { XID_PREFIX };
             let traps = select_all(self.proxies.iter().map(|proxy| Box::pin(proxy.catch(marker))));
             let Ok((caught, _, _)) = timeout(2 * REQUEST_TIMEOUT, traps).await else { return };
             // Mostly the socket is closed at once. Otherwise only a timeout can notice.
