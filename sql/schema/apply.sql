@@ -37,7 +37,7 @@ DECLARE
     v_coordinator bigint;
     v_item text;
     v_all_new boolean;
-    v_inserted bigint;
+    v_count bigint;
     v_missing bigint;
     v_freed text[];
     v_keys text[];
@@ -76,14 +76,19 @@ BEGIN
             SELECT * FROM {table_new_rows}(p_xids, p_branches, p_transaction_ids, p_owners,
                 p_resources, p_tables, p_row_requests, p_row_tables, p_row_pks, v_now)
             ON CONFLICT DO NOTHING;
-            GET DIAGNOSTICS v_inserted = ROW_COUNT;
-            v_missing := nullif(cardinality(p_row_pks) - v_inserted, 0);
+            GET DIAGNOSTICS v_count = ROW_COUNT;
+            v_missing := nullif(cardinality(p_row_pks) - v_count, 0);
         END IF;
     END IF;
 
     IF p_releases IS NOT NULL THEN
         DELETE FROM {table_leases} WHERE xid = ANY (p_releases);
-        IF v_missing IS NULL THEN
+        -- A lone release needs no grouping, and only a handoff needs the keys.
+        IF v_missing IS NULL AND cardinality(p_releases) = 1 THEN
+            DELETE FROM {table} WHERE xid = p_releases[1];
+            GET DIAGNOSTICS v_count = ROW_COUNT;
+            v_notes := ARRAY[concat_ws(' ', 'released', v_count, p_releases[1])];
+        ELSIF v_missing IS NULL THEN
             WITH gone AS (DELETE FROM {table} WHERE xid = ANY (p_releases) RETURNING xid)
             SELECT ARRAY(SELECT concat_ws(' ', 'released', count(*), xid) FROM gone GROUP BY xid) INTO v_notes;
         ELSE
@@ -118,8 +123,8 @@ BEGIN
             -- Written so that the keys are hashed, and not joined in a loop.
             WHERE (row_key IN (SELECT unnest(v_freed))) IS TRUE
             ON CONFLICT DO NOTHING;
-            GET DIAGNOSTICS v_inserted = ROW_COUNT;
-            v_missing := nullif(v_missing - v_inserted, 0);
+            GET DIAGNOSTICS v_count = ROW_COUNT;
+            v_missing := nullif(v_missing - v_count, 0);
         END IF;
     END IF;
 

@@ -3,7 +3,7 @@
 use std::future::Future;
 
 use anyhow::Result;
-use rowlock::{Locks, Resource};
+use rowlock::{LockManager, Locks, Resource};
 
 use super::{
     args::{Args, Workload},
@@ -37,7 +37,8 @@ impl Coordinators {
             .max_rows_in_flight(2 * load.clients * load.rows + args.waiters);
         let mut handles = Vec::new();
         for _ in 0..args.coordinators {
-            handles.push(Locks::connect(config.clone()).await?);
+            // In the clients' own actix system, as the baseline's connections are.
+            handles.push(LockManager::connect(config.clone()).await?.into());
         }
         let resources = load.resources.iter().map(|name| name.parse()).collect::<Result<_, _>>()?;
         Ok(Self::Embedded { handles, resources })
