@@ -130,3 +130,21 @@ async fn the_lease_of_a_dropped_guard_lapses() {
     eventually(async || stage.held("ann").await.is_empty()).await;
     assert_eq!(stage.mark("ann").await, "closed: expired");
 }
+
+#[tokio::test]
+async fn only_a_guard_that_is_dropped_unfinished_logs_a_warning() {
+    let stage = Stage::new().await;
+    let log = tempfile::NamedTempFile::new().unwrap();
+    // For the whole process, because tracing caches across threads whether anyone is listening.
+    tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).init();
+    let [ended, dropped] = ["well-ended", "forgotten"].map(|name| stage.locks().guard(xid(name)));
+    take(&ended, 1, "orders:1").await;
+    take(&dropped, 1, "orders:2").await;
+
+    ended.commit().await.unwrap();
+    drop(dropped);
+
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    assert!(log.lines().any(|line| line.contains("WARN") && line.contains("forgotten")), "{log}");
+    assert!(!log.contains("well-ended"), "{log}");
+}
