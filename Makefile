@@ -23,7 +23,7 @@ demo:
 	@"$(TARGET)/debug/rowlock" with-postgres -- "$(TARGET)/debug/examples/demo"
 
 test:
-	@scripts/install cc postgres pgbouncer chromium chromedriver java python curl
+	@scripts/install cc postgres pgbouncer chromium chromedriver java python curl ps
 	$(CARGO) test --locked --no-run
 	@"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --no-fail-fast
 
@@ -32,7 +32,7 @@ serve:
 	$(CARGO) run --locked --release -- serve
 
 soak:
-	@scripts/install cc postgres
+	@scripts/install cc postgres ps
 	$(CARGO) test --locked --release --test faults --no-run
 	ROWLOCK_TEST_SECONDS=$(or $(SECONDS),$(ROWLOCK_TEST_SECONDS),1200) "$(TARGET)/release/rowlock" with-postgres -- \
 		$(CARGO) test --locked --release --test faults checker -- --nocapture

@@ -18,7 +18,7 @@ use crate::model::{
 
 /// A plain insert is a fifth cheaper than one that skips taken rows, and wasted if it meets one. So
 /// it is tried only after this many batches in a row have met none.
-const CALM_BATCHES: u64 = 8;
+pub(super) const CALM_BATCHES: u64 = 8;
 
 const MAX_HOLDERS: i32 = MAX_BATCH_ROWS as i32;
 

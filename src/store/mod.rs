@@ -69,7 +69,7 @@ impl Store {
             readers: Semaphore::new(listing::READERS),
             pinging: Default::default(),
             dead_rows: AtomicU64::new(0),
-            calm_batches: AtomicU64::new(0),
+            calm_batches: AtomicU64::new(batch::CALM_BATCHES),
             census: Mutex::new(None),
         })
     }

@@ -164,3 +164,20 @@ async fn idle_lockers_retire_and_their_locks_stay() {
     assert_eq!(stage.release("ann").await, 200);
     assert_eq!(waiter.await, "granted");
 }
+
+#[tokio::test]
+async fn a_panic_in_an_actor_answers_everyone_and_fails_readiness() {
+    let stage = Stage::new().await;
+    stage.take("ann", 1, "orders:1").await;
+    let waiter = stage.park(acquire("bob", 1, "orders:1")).await;
+    // Only rowlock writes closures, so a reason that it does not know is a broken invariant.
+    stage.sql("INSERT INTO lock_table_closures VALUES ('cat', 'nonsense', NULL)").await;
+
+    let sent = stage.locks().acquire(acquire("cat", 1, "orders:2")).await;
+
+    assert_eq!(sent.unwrap_err().code(), "outcome_unknown");
+    assert!(waiter.await.contains("unavailable"));
+    assert!(stage.locks().ready().await.unwrap_err().to_string().contains("panic"));
+    assert!(stage.ask(acquire("dan", 1, "orders:3")).await.contains("unavailable"));
+    assert_eq!(stage.count("lock_table").await, 1);
+}

@@ -16,13 +16,11 @@ mod tally;
 mod trials;
 mod usage;
 
-use std::io::{self, Write};
-
 use anyhow::{Result, anyhow};
 
 pub use self::args::Args;
 use self::{coordinators::Coordinators, load::Load, report::Report, schema::Schema};
-use super::{postgres::Private, signals::Signals};
+use super::{output, postgres::Private, signals::Signals};
 
 /// Runs the load test, removes what it made, and prints the report.
 pub async fn run(args: Args) -> Result<()> {
@@ -39,7 +37,7 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     let text = if args.json { serde_json::to_string(&report)? } else { report.to_string() };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    output::print(&text)
 }
 
 async fn in_schema(url: &str, args: &Args, load: &Load, signals: &mut Signals) -> Result<Report> {
