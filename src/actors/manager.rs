@@ -57,8 +57,8 @@ pub struct LockManager {
     /// `None` once the coordinator has stopped. The manager stays, to say so to every caller.
     pub(super) crew: Option<Crew>,
     pub(super) expired_leases: u64,
-    /// Those who wait for the end of a shutdown, and are told by being dropped.
-    pub(super) mourners: Vec<oneshot::Sender<()>>,
+    /// Those who wait for the end of a shutdown. Dropping a sender tells them.
+    pub(super) awaiting_stop: Vec<oneshot::Sender<()>>,
     flushing: Flushing,
     is_ticking: bool,
     last_retirement: Instant,
@@ -112,7 +112,7 @@ impl LockManager {
                 ledger,
                 crew: Some(crew),
                 expired_leases: 0,
-                mourners: vec![],
+                awaiting_stop: vec![],
                 flushing: Flushing::default(),
                 is_ticking: false,
                 last_retirement: Instant::now(),
@@ -162,7 +162,7 @@ impl Handler<Flush> for LockManager {
         let effects = self.ledger.flush();
         if self.ledger.stopped().is_some() && self.ledger.has_answered_everyone() {
             self.crew = None;
-            self.mourners.clear();
+            self.awaiting_stop.clear();
         }
         let Some(Crew { lockers, dispatcher, .. }) = &mut self.crew else { return };
         let mut jobs = vec![];

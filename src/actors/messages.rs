@@ -192,8 +192,8 @@ impl Shutdown {
 
     /// An order that stands even if its sender stops waiting for the end.
     pub(crate) fn watched() -> (Self, oneshot::Receiver<()>) {
-        let (mourner, ended) = oneshot::channel();
-        (Self(Some(mourner)), ended)
+        let (sender, ended) = oneshot::channel();
+        (Self(Some(sender)), ended)
     }
 }
 
@@ -203,8 +203,8 @@ impl Handler<Shutdown> for LockManager {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, Shutdown(watcher): Shutdown, ctx: &mut Context<Self>) -> Self::Result {
-        let (mourner, ended) = oneshot::channel();
-        self.mourners.extend(watcher.into_iter().chain([mourner]));
+        let (sender, ended) = oneshot::channel();
+        self.awaiting_stop.extend(watcher.into_iter().chain([sender]));
         self.ledger.stop("the coordinator is shutting down");
         self.flush_soon(ctx);
         Box::pin(async { ended.await.unwrap_or_default() })

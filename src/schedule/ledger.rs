@@ -2,7 +2,7 @@
 //! whatever concerns more than one resource.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
     time::{Duration, Instant},
@@ -35,6 +35,9 @@ pub(crate) struct Ledger {
     arrivals: Id,
     allowance: Allowance,
     order: Order,
+    /// The xids whose order may let more requests start. Looking once a flush, and not once a
+    /// request, keeps a release of thousands of waiters from taking quadratic time.
+    stirred: BTreeSet<Xid>,
     graph: Graph,
     /// The xids released or marked since the last tick, and in the tick before.
     ///
@@ -66,6 +69,7 @@ impl Ledger {
             arrivals: 0,
             allowance: Allowance::default(),
             order: Order::default(),
+            stirred: BTreeSet::new(),
             graph: Graph::default(),
             changed: Default::default(),
             stopped: None,
@@ -97,7 +101,7 @@ impl Ledger {
             for id in in_scope.map(|it| it.id).collect::<Vec<_>>() {
                 self.withdraw(id, Error::Cancelled);
             }
-            self.advance(xid);
+            self.stirred.insert(xid.clone());
         }
     }
 
@@ -109,7 +113,7 @@ impl Ledger {
                 entry.is_waiting = true;
                 let ticket = entry.ticket.clone();
                 self.graph.add_waiter(&ticket);
-                ticket.xid().into_iter().for_each(|xid| self.advance(xid));
+                self.stirred.extend(ticket.xid().cloned());
             }
             Notice::Holder(row, holder) => {
                 if holder.as_ref().is_some_and(|xid| self.changed.iter().any(|it| it.contains(xid)))
@@ -189,6 +193,11 @@ impl Ledger {
     }
 
     pub fn flush(&mut self) -> Vec<Effect> {
+        for xid in mem::take(&mut self.stirred) {
+            for ticket in self.order.clear(&xid, |ticket| self.entries[&ticket.id].is_waiting) {
+                self.start(ticket);
+            }
+        }
         if let Some(look) = self.graph.accuse() {
             self.effects.push(Effect::Submit(Job::Look { look, ticket: None, asked: 0 }));
         }
@@ -269,13 +278,6 @@ impl Ledger {
         })
     }
 
-    /// Starts those of the xid's requests that nothing holds back any more.
-    fn advance(&mut self, xid: &Xid) {
-        for ticket in self.order.clear(xid, |ticket| self.entries[&ticket.id].is_waiting) {
-            self.start(ticket);
-        }
-    }
-
     fn start(&mut self, ticket: Arc<Ticket>) {
         let entry = self.entries.get_mut(&ticket.id).expect("it is unfinished");
         if mem::replace(&mut entry.has_started, true) {
@@ -327,7 +329,7 @@ impl Ledger {
         self.deadlocks += u64::from(matches!(answer, Err(Error::Deadlock { .. })));
         ticket.answer(answer);
         if self.order.leave(&ticket) {
-            self.advance(ticket.xid().expect("only requests with an xid are ordered"));
+            self.stirred.extend(ticket.xid().cloned());
         }
     }
 

@@ -1,16 +1,15 @@
-//! The pool, and what one statement on it can come to.
+//! One connection with its session, and what a statement on it can come to.
 
 use std::{
     future::poll_fn,
     hash::{BuildHasher, RandomState},
     sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use bb8::{ManageConnection, Pool, PooledConnection, QueueStrategy};
 use foldhash::HashMap;
 use tokio::{task::AbortHandle, time::timeout};
 use tokio_postgres::{
@@ -20,161 +19,17 @@ use tokio_postgres::{
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{Address, SetupError, Sql, address::Host, error::describe, migration::FORMAT_VERSION};
-use crate::{Error, KeyMode, model::Failure};
-
-/// bb8 does not wake a caller when a connect fails, so callers look again this often.
-const CHECK_OUT_STEP: Duration = Duration::from_millis(250);
+use super::{address::Host, error::describe, migration::FORMAT_VERSION, pool::Shared};
+use crate::model::Failure;
 
 /// What `apply` and `look` raise on a connection whose session row has gone.
 const SESSION_ENDED: &str = "RL001";
 
 pub(super) type Arguments<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
-pub(super) struct Connections {
-    pool: Pool<Connector>,
-    shared: Arc<Shared>,
-}
-
-struct Shared {
-    address: Address,
-    sql: Arc<Sql>,
-    key_mode: KeyMode,
-    coordinator: i64,
-    /// Whatever broke one connection has probably broken the idle ones too, and finding that out
-    /// for each would cost a timeout each. So a new generation replaces them all.
-    generation: AtomicU64,
-    /// Why the last connect failed, which bb8 does not pass on. `None` after a success.
-    trouble: Mutex<Option<String>>,
-}
-
-impl Shared {
-    /// Closes the idle connections, and the busy ones when they are done.
-    fn distrust(&self) {
-        self.generation.fetch_add(1, Relaxed);
-    }
-}
-
-impl Connections {
-    pub async fn open(
-        address: Address,
-        sql: Arc<Sql>,
-        key_mode: KeyMode,
-        size: usize,
-    ) -> Result<Self, SetupError> {
-        let (generation, trouble) = Default::default();
-        let shared = Arc::new(Shared {
-            address,
-            sql,
-            key_mode,
-            coordinator: random_id(),
-            generation,
-            trouble,
-        });
-        let pool = Pool::builder()
-            .max_size(size as u32)
-            // The backend that ran last has its plans and caches warm, and the others can retire.
-            .queue_strategy(QueueStrategy::Lifo)
-            .idle_timeout(Duration::from_secs(60))
-            .test_on_check_out(false)
-            .retry_connection(false)
-            .connection_timeout(CHECK_OUT_STEP)
-            .build_unchecked(Connector(shared.clone()));
-        drop(pool.add(pool.dedicated_connection().await?));
-        Ok(Self { pool, shared })
-    }
-
-    /// A connection, or why there is none within `patience`.
-    pub async fn get(&self, patience: Duration) -> Result<PooledConnection<'_, Connector>, String> {
-        let mut waited = Duration::ZERO;
-        loop {
-            match self.pool.get().await {
-                Ok(connection) if connection.is_usable() => return Ok(connection),
-                Ok(_) => continue,
-                Err(_) => waited += CHECK_OUT_STEP,
-            }
-            if let Some(trouble) =
-                self.shared.trouble.lock().expect("no panic under this lock").clone()
-            {
-                return Err(trouble);
-            }
-            if waited >= patience {
-                return Err("no connection to the database came free".to_owned());
-            }
-        }
-    }
-
-    /// Runs a statement that is safe to abandon, within `patience`.
-    pub async fn query(
-        &self,
-        sql: &str,
-        arguments: &Arguments<'_>,
-        patience: Duration,
-    ) -> Result<Vec<Row>, Error> {
-        let run = async {
-            let mut connection = self.get(patience).await?;
-            connection.query(sql, arguments).await.map_err(|failure| failure.to_string())
-        };
-        self.within(patience, run).await
-    }
-
-    /// Gives up on `run` after `patience`, and then takes the connections for dead.
-    pub async fn within<T>(
-        &self,
-        patience: Duration,
-        run: impl Future<Output = Result<T, String>>,
-    ) -> Result<T, Error> {
-        let silence = |_| {
-            self.distrust();
-            Err(format!("the database did not answer within {patience:?}"))
-        };
-        timeout(patience, run).await.unwrap_or_else(silence).map_err(Error::unavailable)
-    }
-
-    pub fn distrust(&self) {
-        self.shared.distrust();
-    }
-
-    pub fn counts(&self) -> (usize, usize) {
-        let state = self.pool.state();
-        (state.connections as usize, state.idle_connections as usize)
-    }
-}
-
-/// bb8-postgres's manager hides the server's notices and never closes a silent socket, so this one
-/// does the connecting.
-pub(super) struct Connector(Arc<Shared>);
-
-impl ManageConnection for Connector {
-    type Connection = Connection;
-    type Error = SetupError;
-
-    async fn connect(&self) -> Result<Connection, SetupError> {
-        let result = self.0.address.find(|host| Connection::open(host, &self.0)).await;
-        let trouble = result.as_ref().err().map(SetupError::to_string);
-        let mut known = self.0.trouble.lock().expect("no panic under this lock");
-        match (&*known, &trouble) {
-            (None, Some(cause)) => tracing::warn!("{cause}"),
-            (Some(_), None) => tracing::info!("the database is back"),
-            _ => {}
-        }
-        *known = trouble;
-        result
-    }
-
-    async fn is_valid(&self, connection: &mut Connection) -> Result<(), SetupError> {
-        let manager = &self.0.address.hosts[0].manager;
-        manager.is_valid(&mut connection.client).await.map_err(SetupError::database)
-    }
-
-    fn has_broken(&self, connection: &mut Connection) -> bool {
-        !connection.is_usable()
-    }
-}
-
 pub(super) struct Connection {
     pub session: i64,
-    client: Client,
+    pub client: Client,
     socket: AbortHandle,
     shared: Arc<Shared>,
     /// `None` until it has a session.
@@ -188,7 +43,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    async fn open(host: &Host, shared: &Arc<Shared>) -> Result<Self, String> {
+    pub async fn open(host: &Host, shared: &Arc<Shared>) -> Result<Self, String> {
         let Shared { address, sql, coordinator, .. } = &**shared;
         let connected = host.config.connect(address.tls.clone()).await;
         let (client, mut socket) = connected.map_err(|error| describe(&error))?;
@@ -197,7 +52,8 @@ impl Connection {
         let socket = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
                 // The text depends on the server's language, and the name of the routine does not.
-                if matches!(message, AsyncMessage::Notice(it) if it.routine() == Some("SyncRepWaitForLSN"))
+                if let AsyncMessage::Notice(notice) = message
+                    && notice.routine() == Some("SyncRepWaitForLSN")
                 {
                     warned.store(true, Relaxed);
                 }
@@ -233,15 +89,15 @@ impl Connection {
                 "the table is now format {version} in key mode {mode}; restart this coordinator"
             ));
         }
-        connection.generation = Some(shared.generation.load(Relaxed));
+        connection.generation = Some(shared.generation());
         Ok(connection)
     }
 
     fn is_current(&self) -> bool {
-        self.generation == Some(self.shared.generation.load(Relaxed))
+        self.generation == Some(self.shared.generation())
     }
 
-    fn is_usable(&self) -> bool {
+    pub fn is_usable(&self) -> bool {
         !self.busy && !self.client.is_closed() && self.is_current()
     }
 
@@ -358,6 +214,6 @@ fn classify(error: &tokio_postgres::Error) -> Failure {
 }
 
 /// Random and not counted, because a counter can repeat itself after a failover.
-fn random_id() -> i64 {
+pub(super) fn random_id() -> i64 {
     RandomState::new().hash_one(()).cast_signed()
 }

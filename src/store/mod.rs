@@ -10,6 +10,7 @@ mod listing;
 mod migration;
 mod notes;
 mod parameters;
+mod pool;
 mod settle;
 mod sql;
 mod tls;
@@ -24,7 +25,7 @@ use tokio::sync::Semaphore;
 pub use error::SetupError;
 pub use migration::Migration;
 
-use self::{address::Address, chores::Census, connection::Connections, cursor::Cursors, sql::Sql};
+use self::{address::Address, chores::Census, cursor::Cursors, pool::Connections, sql::Sql};
 use crate::{Config, KeyMode};
 
 /// Connections beside the writers' and the readers': two for large and stalled batches, two for

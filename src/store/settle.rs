@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use bb8::PooledConnection;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{Row, types::Type};
 
-use super::{Store, connection::Arguments};
+use super::{Store, connection::Arguments, pool::Connector};
 use crate::model::Failure;
 
 /// A healthy batch takes milliseconds. After this much silence it is worth asking after it.
@@ -30,17 +31,13 @@ impl Store {
         arguments: &Arguments<'_>,
         patience: Duration,
     ) -> Result<Vec<Row>, Failure> {
-        let connection = self.connections.get(self.request_timeout).await;
-        let mut connection = connection.map_err(Failure::Unreachable)?;
+        let mut connection = self.connection().await?;
         let session = connection.session;
         let arguments = [&[(&session as _, Type::INT8)], arguments].concat();
         let result = tokio::select! {
             biased;
             result = connection.query_often(&self.sql.apply, &arguments) => result,
-            _ = timeout(self.request_timeout, self.until_abandoned(session, patience)) => {
-                self.connections.distrust();
-                Err(Failure::Lost("the database did not answer".to_owned()))
-            }
+            _ = timeout(self.request_timeout, self.until_abandoned(session, patience)) => Err(self.silence()),
         };
         drop(connection);
         if let Err(Failure::Lost(cause)) = &result {
@@ -56,16 +53,20 @@ impl Store {
         arguments: &Arguments<'_>,
         patience: Duration,
     ) -> Result<Vec<Row>, Failure> {
-        let connection = self.connections.get(self.request_timeout).await;
-        let mut connection = connection.map_err(Failure::Unreachable)?;
+        let mut connection = self.connection().await?;
         let session = connection.session;
         let arguments = [&[(&session as _, Type::INT8)], arguments].concat();
-        timeout(patience, connection.query_often(&self.sql.look, &arguments)).await.unwrap_or_else(
-            |_| {
-                self.connections.distrust();
-                Err(Failure::Lost("the database did not answer".to_owned()))
-            },
-        )
+        let reply = timeout(patience, connection.query_often(&self.sql.look, &arguments));
+        reply.await.unwrap_or_else(|_| Err(self.silence()))
+    }
+
+    async fn connection(&self) -> Result<PooledConnection<'_, Connector>, Failure> {
+        self.connections.get(self.request_timeout).await.map_err(Failure::Unreachable)
+    }
+
+    fn silence(&self) -> Failure {
+        self.connections.distrust();
+        Failure::Lost("the database did not answer".to_owned())
     }
 
     /// Resolves once the database says that it is not working on the session's batch.

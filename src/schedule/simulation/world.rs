@@ -325,7 +325,11 @@ impl World {
             Work::Writes(writes) => self.table.write(writes, |write| {
                 let interferes = self.rng.random_ratio(2 * self.rivalry, 1000);
                 self.is_disturbed |= interferes;
-                interferes.then(|| if write.gives_way { Outcome::GaveWay } else { Outcome::Missed })
+                interferes.then_some(if write.gives_way {
+                    Outcome::GaveWay
+                } else {
+                    Outcome::Missed
+                })
             }),
         }
     }
