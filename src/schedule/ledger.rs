@@ -22,6 +22,8 @@ use crate::model::{
     Stats, Wait, Xid,
 };
 
+const CALLERS_A_TICK: usize = 512;
+
 pub(crate) enum Effect {
     Tell(Resource, Command),
     /// Its outcome goes to [`Ledger::settle`].
@@ -33,6 +35,7 @@ pub(crate) struct Ledger {
     key_mode: KeyMode,
     entries: BTreeMap<Id, Entry>,
     arrivals: Id,
+    ticks: u64,
     allowance: Allowance,
     order: Order,
     /// The xids whose order may let more requests start. Looking once a flush, and not once a
@@ -56,8 +59,8 @@ struct Entry {
     is_waiting: bool,
     /// Why it was withdrawn. That is its answer, unless an attempt that was already sent decides.
     withdrawn: Option<Box<Error>>,
-    /// It has been answered, and stays only until its attempt has provably ended.
-    is_overdue: bool,
+    /// `None` once it has been answered, and stays only until its attempt has provably ended.
+    deadline: Option<Instant>,
 }
 
 impl Ledger {
@@ -67,6 +70,7 @@ impl Ledger {
             key_mode,
             entries: BTreeMap::new(),
             arrivals: 0,
+            ticks: 0,
             allowance: Allowance::default(),
             order: Order::default(),
             stirred: BTreeSet::new(),
@@ -89,7 +93,7 @@ impl Ledger {
             has_started: false,
             is_waiting: false,
             withdrawn: None,
-            is_overdue: false,
+            deadline: Some(ticket.waits_until() + self.limits.request_timeout),
         };
         self.entries.insert(ticket.id, entry);
         if self.order.enter(&ticket) {
@@ -158,16 +162,21 @@ impl Ledger {
         self.graph.reopen();
         let timeout = self.limits.request_timeout;
         let horizon = now + 2 * self.tick_interval();
+        // Asking after a caller costs several cache misses, so in a crowd each tick asks after a
+        // part. No caller who has gone is granted rows meanwhile: the backlog asks again.
+        let parts = self.entries.len().div_ceil(CALLERS_A_TICK) as u64;
+        self.ticks += 1;
         let mut unwanted = vec![];
-        for Entry { ticket, withdrawn, is_overdue, .. } in self.entries.values_mut() {
-            if !*is_overdue && ticket.waits_until() + timeout <= horizon {
-                *is_overdue = true;
+        for (&id, Entry { ticket, deadline, withdrawn, .. }) in &mut self.entries {
+            let is_overdue = deadline.take_if(|deadline| *deadline <= horizon).is_some();
+            if is_overdue {
                 ticket.fail(&format!(
-                    "the database did not finish the request within request_timeout, {timeout:?}"
+                    "the database did not finish within request_timeout, {timeout:?}"
                 ));
             }
-            if withdrawn.is_none() && !ticket.is_wanted() {
-                unwanted.push(ticket.id);
+            let is_asked = is_overdue || (id + self.ticks).is_multiple_of(parts);
+            if is_asked && withdrawn.is_none() && !ticket.is_wanted() {
+                unwanted.push(id);
             }
         }
         // Each has been answered or has nobody to answer, so the reason reaches no one.
@@ -188,7 +197,7 @@ impl Ledger {
         self.stopped = Some(cause);
         for entry in self.entries.values_mut() {
             entry.ticket.fail(cause);
-            entry.is_overdue = true;
+            entry.deadline = None;
         }
     }
 
@@ -213,7 +222,7 @@ impl Ledger {
     }
 
     pub fn has_answered_everyone(&self) -> bool {
-        self.entries.values().all(|entry| entry.is_overdue)
+        self.entries.values().all(|entry| entry.deadline.is_none())
     }
 
     /// The resources whose queues may have requests.
