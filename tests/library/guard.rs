@@ -67,6 +67,31 @@ async fn a_lease_is_renewed_in_the_background() {
 }
 
 #[tokio::test]
+async fn a_lease_runs_from_the_grant_however_long_the_wait() {
+    let stage = Stage::new().await;
+    stage.grant(acquire("bob", 1, "orders:1").lease(BRIEF)).await;
+    let guard = stage.locks().guard(xid("ann")).lease(BRIEF);
+
+    guard.acquire(1, resource("shop"), rows("orders:1"), |a| a.wait(PATIENCE)).await.unwrap();
+    stage.outlast(BRIEF).await;
+
+    assert!(guard.lost().now_or_never().is_none());
+    assert_eq!(guard.commit().await.unwrap().rows, 1);
+}
+
+#[tokio::test]
+async fn an_ending_that_outlasts_the_lease_is_no_loss() {
+    let stage = Stage::new().await;
+    let guard = anns(&stage, true).await;
+    let lost = guard.lost();
+
+    guard.rollback(stage.outlast(BRIEF).map(Ok::<(), Error>)).await.unwrap();
+    stage.outlast(BRIEF).await;
+
+    assert!(lost.now_or_never().is_none());
+}
+
+#[tokio::test]
 async fn a_rollback_holds_the_rows_until_the_undo_has_finished() {
     let stage = Stage::new().await;
     let undo = async {
