@@ -38,7 +38,7 @@ CREATE TABLE {table_leases} (
     xid        text COLLATE "C" PRIMARY KEY,
     expires_at timestamptz NOT NULL,
     renewed_at timestamptz NOT NULL
-) WITH (vacuum_truncate = false);
+) WITH (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0);
 
 CREATE INDEX {name_leases_expiry} ON {table_leases} (expires_at);
 
@@ -63,4 +63,4 @@ CREATE UNLOGGED TABLE {table_claims} (
     since       timestamptz NOT NULL,
     expires_at  timestamptz NOT NULL,
     PRIMARY KEY (row_key, coordinator)
-) WITH (vacuum_truncate = false);
+) WITH (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0);

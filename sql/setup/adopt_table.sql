@@ -12,7 +12,7 @@ ALTER TABLE {table}
     ADD more_branches bigint[],
     ADD owner text,
     ADD since timestamptz DEFAULT now(),
-    SET (vacuum_truncate = false);
+    SET (vacuum_truncate = false, autovacuum_vacuum_cost_delay = 0);
 
 DO $$
 DECLARE

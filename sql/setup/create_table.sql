@@ -14,7 +14,12 @@ CREATE TABLE {table} (
     more_branches  bigint[],
     owner          text,
     since          timestamptz DEFAULT now()
--- Giving pages back takes an exclusive lock, and the next second needs them again.
-) WITH (vacuum_truncate = false);
+) WITH (
+    -- Giving pages back takes an exclusive lock, and the next second needs them again.
+    vacuum_truncate = false,
+    -- While autovacuum has the table, the Janitor's vacuums are skipped. Throttled, it stays longer
+    -- each time, and a busy table grows to gigabytes.
+    autovacuum_vacuum_cost_delay = 0
+);
 
 CREATE INDEX {name_xid} ON {table} (xid);

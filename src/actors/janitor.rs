@@ -22,9 +22,10 @@ const OUTAGE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 const FORGET_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A vacuum reads both indexes whole. With many locks held it rests this many times as long as it
-/// worked, and so keeps to a twentieth of one core.
-const VACUUM_REST: u32 = 20;
+/// A vacuum reads both indexes whole, and behind an old snapshot it frees nothing. So it rests this
+/// many times as long as it worked. At full load it needs a twentieth of the time: held to that,
+/// each vacuum would meet more work than the last.
+const VACUUM_REST: u32 = 5;
 
 pub(super) struct Janitor {
     pub store: Arc<Store>,

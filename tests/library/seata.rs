@@ -12,7 +12,7 @@ use crate::{
 const SEATAS: &str = "10.0.0.9:8091:900";
 
 /// The table as Seata's own set-up leaves it, and the statements that its lock store sends.
-struct Seata(Client);
+pub struct Seata(Client);
 
 impl Seata {
     async fn install(database: &Database) -> Self {
@@ -69,7 +69,10 @@ async fn migrate(database: &Database) {
 
 /// A table that was adopted while Seata held `Orders:1`.
 async fn adopted() -> (Stage, Seata) {
-    let database = Database::new().await;
+    adopted_in(Database::new().await).await
+}
+
+pub async fn adopted_in(database: Database) -> (Stage, Seata) {
     let seata = Seata::install(&database).await;
     assert!(seata.acquire("Orders", "1").await);
     migrate(&database).await;

@@ -3,6 +3,7 @@
 use crate::{
     cluster::Cluster,
     database::{Database, PATIENCE, eventually},
+    seata::adopted_in,
     stage::{BRIEF, HOUR, INSTANT, Stage, acquire, many},
 };
 
@@ -31,6 +32,32 @@ async fn the_table_stays_small_under_churn_without_autovacuum() {
     }
 
     assert!(sizes[2] < sizes[0] * 3 / 2, "bytes after each 100,000 rows: {sizes:?}");
+}
+
+#[tokio::test]
+async fn a_throttled_autovacuum_does_not_linger_on_a_table_that_rowlock_vacuums() {
+    let cluster = Cluster::new().await;
+    cluster.set("autovacuum_naptime", "1s").await;
+    // Seconds for each page that it changes.
+    cluster.set("autovacuum_vacuum_cost_limit", "1").await;
+    cluster.set("autovacuum_vacuum_cost_delay", "100ms").await;
+    let created = Stage::on(Database::at(cluster.url()).await, 1, |config| config).await;
+    let (adopted, _) = adopted_in(Database::at(cluster.url()).await).await;
+    let churn = "
+        INSERT INTO lock_table (row_key, xid, branch_id, resource_id, table_name, pk)
+        SELECT 'shop^^^carts^^^' || n, n, 1, 'shop', 'carts', n FROM generate_series(1, 30000) n;
+        INSERT INTO lock_table_leases SELECT xid, now(), now() FROM lock_table;
+        INSERT INTO lock_table_claims SELECT row_key, 1, now(), now() FROM lock_table;
+        DELETE FROM lock_table; DELETE FROM lock_table_leases; DELETE FROM lock_table_claims";
+    let vacuumed = "
+        SELECT bool_and(pg_stat_get_autovacuum_count(name) > 0)
+        FROM unnest('{lock_table,lock_table_leases,lock_table_claims}'::regclass[]) name";
+
+    for stage in [created, adopted] {
+        stage.sql(churn).await;
+        let client = stage.database.client().await;
+        eventually(async || client.query_one(vacuumed, &[]).await.unwrap().get(0)).await;
+    }
 }
 
 #[tokio::test]
