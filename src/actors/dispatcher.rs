@@ -14,8 +14,9 @@ use crate::{
     store::Store,
 };
 
-/// How long a withdrawn job can stay behind busy lanes, with its xid's release waiting for it.
-const PURGE_INTERVAL: Duration = Duration::from_millis(50);
+/// How long a batch that hangs can keep a free lane idle, or a withdrawn job in the backlog with its
+/// xid's release waiting for it.
+const TICK: Duration = Duration::from_millis(50);
 
 /// Jobs from a Locker, or from the manager if there is none.
 pub(super) struct Jobs {
@@ -50,14 +51,14 @@ pub(super) struct Dispatcher {
     store: Arc<Store>,
     manager: Uplink,
     flushing: Flushing,
-    is_purging: bool,
+    is_ticking: bool,
     sizes: BatchSizes,
 }
 
 impl Dispatcher {
     pub fn new(store: Arc<Store>, writers: usize, manager: Uplink) -> Self {
         let (flushing, sizes) = Default::default();
-        Self { backlog: Backlog::new(writers), store, manager, flushing, is_purging: false, sizes }
+        Self { backlog: Backlog::new(writers), store, manager, flushing, is_ticking: false, sizes }
     }
 
     fn send(&mut self, batch: Batch<Sender>, ctx: &mut Context<Self>) {
@@ -115,11 +116,11 @@ impl Handler<Flush> for Dispatcher {
                 None => self.manager.send(Settled(job, outcome)),
             }
         }
-        if !self.backlog.is_empty() && !self.is_purging {
-            self.is_purging = true;
-            ctx.run_later(PURGE_INTERVAL, |this, ctx| {
-                this.is_purging = false;
-                this.backlog.purge();
+        if !self.backlog.is_empty() && !self.is_ticking {
+            self.is_ticking = true;
+            ctx.run_later(TICK, |this, ctx| {
+                this.is_ticking = false;
+                this.backlog.tick();
                 this.flushing.request(ctx);
             });
         }

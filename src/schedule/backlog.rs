@@ -1,6 +1,6 @@
 //! Merges the jobs of all resources into batches, and decides what follows a failed one.
 //!
-//! There is no timer. A batch is whatever arrived while the lanes were busy.
+//! A batch is whatever arrived while the last one was in flight, so a lone request is sent at once.
 
 use std::{
     collections::{VecDeque, hash_map::Entry},
@@ -14,6 +14,9 @@ use crate::model::{Error, Failure, Look, MAX_BATCH_ROWS, Outcome, Write, Xid};
 
 /// Each xid in a batch takes a slot in PostgreSQL's shared table of locks, which has a few thousand.
 const MAX_BATCH_JOBS: usize = 256;
+
+/// A batch of so many writes is a sign of load, under which more jobs are about to arrive.
+const CROWD: usize = 16;
 
 /// Splitting by eight finds the one job that stalls a full batch in three steps.
 const SPLIT: usize = 8;
@@ -33,11 +36,18 @@ struct Traffic<To> {
     width: usize,
     batches_out: usize,
     jobs_out: usize,
+    /// The jobs that a free lane waits for while another is busy.
+    quorum: usize,
 }
 
 impl<To> Traffic<To> {
     fn len(&self) -> usize {
         self.queued.iter().map(VecDeque::len).sum()
+    }
+
+    fn can_send(&self) -> bool {
+        let needed = if self.batches_out == 0 { 1 } else { self.quorum.max(1) };
+        self.batches_out < self.width && self.len() >= needed
     }
 
     fn next(&mut self) -> Option<Queued<To>> {
@@ -120,8 +130,13 @@ pub(crate) struct Backlog<To> {
 
 impl<To> Backlog<To> {
     pub fn new(writers: usize) -> Self {
-        let traffic =
-            |width| Traffic { queued: Default::default(), width, batches_out: 0, jobs_out: 0 };
+        let traffic = |width| Traffic {
+            queued: Default::default(),
+            width,
+            batches_out: 0,
+            jobs_out: 0,
+            quorum: 0,
+        };
         Self {
             lanes: [writers, 2, 2].map(traffic),
             writing: HashMap::default(),
@@ -151,9 +166,11 @@ impl<To> Backlog<To> {
         mem::take(&mut self.finished)
     }
 
-    /// Drops withdrawn jobs now. While all lanes hang, nothing else would.
-    pub fn purge(&mut self) {
+    /// Does what a hanging batch would otherwise put off: it drops withdrawn jobs, and ends the
+    /// wait for a quorum.
+    pub fn tick(&mut self) {
         for traffic in &mut self.lanes {
+            traffic.quorum = 0;
             for queued in mem::take(&mut traffic.queued).into_iter().flatten() {
                 if is_wanted(&queued.job) {
                     traffic.put_last(queued);
@@ -170,7 +187,7 @@ impl<To> Backlog<To> {
 
     fn form(&mut self, lane: Lane) -> Option<Batch<To>> {
         let traffic = &mut self.lanes[lane as usize];
-        if traffic.batches_out == traffic.width || traffic.len() == 0 {
+        if !traffic.can_send() {
             return None;
         }
         // Left alone, callers that await their answers all end up in one batch, and the other
@@ -213,6 +230,9 @@ impl<To> Backlog<To> {
         }
         traffic.batches_out += 1;
         traffic.jobs_out += jobs.len();
+        // Callers come back one by one, and the first few would spend a whole commit on themselves.
+        let is_crowd = lane == Lane::Writes && jobs.len() >= CROWD;
+        traffic.quorum = if is_crowd { jobs.len() * 3 / 4 } else { 0 };
         Some(Batch { lane, jobs })
     }
 
@@ -283,4 +303,78 @@ impl<To> Backlog<To> {
 
 fn is_wanted(job: &Job) -> bool {
     job.ticket().is_none_or(|ticket| ticket.is_wanted())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{iter, ops::Range, sync::Arc, time::Instant};
+
+    use super::*;
+    use crate::{
+        model::{ReleaseTransaction, Request},
+        schedule::ticket::Ticket,
+    };
+
+    /// Adds a release for each number, and takes the batches that can then leave.
+    fn offer(backlog: &mut Backlog<()>, numbers: Range<u64>) -> Vec<Batch<()>> {
+        for number in numbers {
+            let release = ReleaseTransaction::new(number.to_string().parse().unwrap());
+            let request = Request::ReleaseTransaction(release);
+            backlog
+                .push(Job::write(Arc::new(Ticket::new(number, request, Instant::now(), None))), ());
+        }
+        iter::from_fn(|| backlog.next_batch()).collect()
+    }
+
+    fn sizes(batches: &[Batch<()>]) -> Vec<usize> {
+        batches.iter().filter_map(Batch::writes).collect()
+    }
+
+    fn finish(backlog: &mut Backlog<()>, batch: Batch<()>) {
+        let outcomes = batch.jobs.iter().map(|_| Outcome::Dropped).collect();
+        backlog.settle(batch, Ok(outcomes));
+    }
+
+    /// Two lanes: one free, and one with a batch of `size` in flight.
+    fn half_busy(size: u64) -> (Backlog<()>, Batch<()>) {
+        let mut backlog = Backlog::new(2);
+        let mut batches = offer(&mut backlog, 1000..1000 + 2 * size);
+        assert_eq!(sizes(&batches), [size as usize; 2]);
+        finish(&mut backlog, batches.remove(0));
+        (backlog, batches.remove(0))
+    }
+
+    #[test]
+    fn beside_a_small_batch_a_lone_job_leaves_at_once() {
+        let (mut backlog, _) = half_busy(15);
+        assert_eq!(sizes(&offer(&mut backlog, 0..1)), [1]);
+    }
+
+    #[test]
+    fn beside_a_crowd_a_free_lane_waits_for_a_quorum() {
+        let (mut backlog, _) = half_busy(40);
+        assert!(offer(&mut backlog, 0..29).is_empty());
+        assert_eq!(sizes(&offer(&mut backlog, 29..30)), [30]);
+    }
+
+    #[test]
+    fn the_wait_ends_with_the_batch_in_flight() {
+        let (mut backlog, crowd) = half_busy(40);
+        assert!(offer(&mut backlog, 0..1).is_empty());
+        finish(&mut backlog, crowd);
+        assert_eq!(sizes(&offer(&mut backlog, 0..0)), [1]);
+    }
+
+    #[test]
+    fn a_crowd_that_hangs_holds_nobody_past_a_tick() {
+        let (mut backlog, _) = half_busy(40);
+        assert!(offer(&mut backlog, 0..1).is_empty());
+        backlog.tick();
+        for next in 1..4 {
+            let mut batches = offer(&mut backlog, next..next);
+            assert_eq!(sizes(&batches), [1]);
+            assert!(offer(&mut backlog, next..next + 1).is_empty(), "both lanes are busy");
+            finish(&mut backlog, batches.remove(0));
+        }
+    }
 }

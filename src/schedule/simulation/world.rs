@@ -190,7 +190,7 @@ impl World {
             self.next_tick = self.now + self.ledger.tick_interval();
             self.ledger.tick(self.now);
             self.flush_ledger();
-            self.backlog.purge();
+            self.backlog.tick();
             self.flush_backlog();
         }
         for index in 0..self.queues.len() {
