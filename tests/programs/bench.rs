@@ -1,13 +1,16 @@
 //! `rowlock bench` runs every workload, reports it honestly, and leaves nothing behind.
 
-use std::{env, process::Stdio};
+use std::{env, process::Stdio, time::Duration};
 
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
 use serde_json::Value;
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
 
 use crate::{
     cluster::Cluster,
@@ -63,6 +66,48 @@ async fn a_comparison_measures_the_baseline_and_the_floor_in_the_same_run() {
     let rate = |contender: &str| number(&report[contender]["per_second"]);
     let times = number(&report["rowlock"]["times_baseline"]);
     assert!((times - rate("rowlock") / rate("baseline")).abs() < 0.001, "{report}");
+}
+
+#[tokio::test]
+async fn the_baseline_finds_rows_by_their_keys_even_if_its_table_is_analysed_while_empty() {
+    let scans = "
+        SELECT t.seq_scan,
+               sum(i.idx_scan) FILTER (WHERE indexrelname LIKE '%status%')::bigint AS by_status,
+               sum(i.idx_scan) FILTER (WHERE indexrelname LIKE '%pkey')::bigint AS by_key
+        FROM pg_stat_user_tables t JOIN pg_stat_user_indexes i USING (relid)
+        WHERE t.relname = 'seata_lock_table' GROUP BY 1";
+    let table = "SELECT relid::regclass::text FROM pg_stat_user_tables
+                 WHERE relname = 'seata_lock_table'";
+    let cluster = Cluster::new().await;
+    let client = cluster.client().await;
+    let flags =
+        format!("--compare --workload alone --seconds 1.5 --database-url {}", cluster.url());
+    // The counters go with the run's schema, so they are read while it runs.
+    let mut last_reading = None;
+    let watch = async {
+        loop {
+            if let Some(table) = client.query_opt(table, &[]).await.unwrap() {
+                let analyze = format!("VACUUM ANALYZE {}", table.get::<_, &str>(0));
+                // It fails once the run has removed the table.
+                client.batch_execute(&analyze).await.ok();
+            }
+            if let Some(reading) = client.query_opt(scans, &[]).await.unwrap() {
+                last_reading = Some(reading);
+            }
+            sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let mut bench = bench(&flags);
+    tokio::select! {
+        _ = stdout(&mut bench) => {}
+        never = watch => never,
+    }
+
+    let reading = last_reading.expect("the baseline has a table");
+    let count = |name: &str| reading.get::<_, i64>(name);
+    assert!(count("by_key") > 0);
+    assert_eq!(count("by_status"), 0);
+    assert!(count("seq_scan") <= 4, "only building its four indexes may read the whole table");
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! The baseline: the statements that Seata's database lock store sends, on Seata's table.
 //!
-//! It gets prepared statements, four round trips a cycle, the pool size that serves it best, and
-//! none of the cost of Seata's own server.
+//! It gets prepared statements on index scans, four round trips a cycle, the pool size that serves
+//! it best, and none of the cost of Seata's own server.
 
 use std::{
     cell::RefCell,
@@ -34,7 +34,6 @@ pub struct Baseline<'a> {
     schema: &'a Schema,
     load: &'a Load,
     connections: Vec<Connection>,
-    holds_others: bool,
 }
 
 impl<'a> Baseline<'a> {
@@ -48,7 +47,7 @@ impl<'a> Baseline<'a> {
     pub async fn create(schema: &'a Schema, load: &'a Load, held: u32) -> Result<Self> {
         schema.execute(sql!("baseline_table")).await?;
         schema.hold("seata_lock_table", &load.resources[0], held).await?;
-        Ok(Self { schema, load, connections: Vec::new(), holds_others: held > 0 })
+        Ok(Self { schema, load, connections: Vec::new() })
     }
 
     /// Opens the pool, at the size that does best in trials of `time` in all.
@@ -58,7 +57,7 @@ impl<'a> Baseline<'a> {
         sizes.dedup();
         let opening = (0..sizes[0]).map(|_| Connection::open(self.schema, self.load.rows));
         self.connections = try_join_all(opening).await?;
-        let trial = async |size, stretch| self.run_on(size, stretch).await;
+        let trial = async |size, stretch| Ok(self.run_on(size, stretch).await);
         let best = trials::best(&sizes, time, trial).await?;
         self.connections.truncate(best);
         Ok(())
@@ -68,18 +67,14 @@ impl<'a> Baseline<'a> {
         self.connections.len()
     }
 
-    pub async fn run(&self, stretch: Stretch) -> Result<Tally> {
+    pub async fn run(&self, stretch: Stretch) -> Tally {
         self.run_on(self.pool_size(), stretch).await
     }
 
-    async fn run_on(&self, size: usize, stretch: Stretch) -> Result<Tally> {
+    async fn run_on(&self, size: usize, stretch: Stretch) -> Tally {
         let idle = RefCell::new(self.connections[..size].iter().collect());
         let pool = Pool { load: self.load, turns: Semaphore::new(size), idle };
-        let tally = drive(self.load, stretch, |_| &pool).await;
-        if !self.holds_others {
-            self.schema.execute(sql!("baseline_reset")).await?;
-        }
-        Ok(tally)
+        drive(self.load, stretch, |_| &pool).await
     }
 }
 
@@ -144,10 +139,9 @@ struct Connection {
 impl Connection {
     async fn open(schema: &Schema, rows: usize) -> Result<Self> {
         let parameters: Vec<String> = (1..=rows).map(|nth| format!("${nth}")).collect();
-        let lists = parameters.chunks(1000).map(|list| format!("row_key IN ({})", list.join(",")));
-        let lists = lists.collect::<Vec<_>>().join(" OR ");
-        let select = sql!("baseline_select").replace("{lists}", &lists);
+        let select: String = sql!("baseline_select").replace("{keys}", &parameters.join(","));
         let client = schema.connect().await?;
+        client.batch_execute(sql!("planner")).await?;
         let prepare = async |sql| client.prepare(&schema.render(sql)).await;
         let (begin, select, insert, commit, rollback, delete) = tokio::try_join!(
             prepare("BEGIN"),

@@ -180,7 +180,7 @@ impl<'a> Contest<'a> {
         let stretch = Stretch::round(length, self.args.rate);
         let tally = match &entry.contender {
             Contender::Rowlock(coordinators) => coordinators.run(self.load, stretch).await,
-            Contender::Baseline(baseline) => baseline.run(stretch).await?,
+            Contender::Baseline(baseline) => baseline.run(stretch).await,
             Contender::Floor(floor) => floor.run(stretch).await?,
         };
         let after = cpu();

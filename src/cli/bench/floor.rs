@@ -146,7 +146,7 @@ struct Connection {
 impl Connection {
     async fn open(schema: &Schema) -> Result<Self> {
         let client = schema.connect().await?;
-        client.batch_execute(sql!("floor_session")).await?;
+        client.batch_execute(sql!("planner")).await?;
         let insert = client.prepare(&schema.render(sql!("floor_insert"))).await?;
         let delete = client.prepare(&schema.render(sql!("floor_delete"))).await?;
         Ok(Self { client, insert, delete })
