@@ -1,6 +1,11 @@
 //! Sets of rows, from lock keys or from (table, pk) pairs.
 
-use std::{collections::BTreeSet, fmt, str::FromStr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+    sync::Arc,
+};
 
 use super::{
     Error, Shown,
@@ -62,6 +67,9 @@ pub(crate) struct Row {
     pub pk: Arc<str>,
 }
 
+/// The pks of each table. A name may be long, so it is compared once for all of its pks.
+type Tables<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+
 /// A set of rows in one resource. Cloning is cheap.
 ///
 /// ```
@@ -82,20 +90,26 @@ impl Rows {
         P: AsRef<str>,
     {
         let pairs: Vec<(T, P)> = pairs.into_iter().collect();
-        let mut set = BTreeSet::new();
-        for (table, pk) in &pairs {
-            check_table("rows", table.as_ref())?;
-            without_nul("rows", pk.as_ref())?;
-            set.insert((table.as_ref(), pk.as_ref()));
+        let mut tables = Tables::new();
+        // Pairs that borrow one name are told by its address, without reading it again.
+        for run in pairs.chunk_by(|a, b| std::ptr::eq(a.0.as_ref(), b.0.as_ref())) {
+            let table = run[0].0.as_ref();
+            check_table("rows", table)?;
+            let pks = tables.entry(table).or_default();
+            for (_, pk) in run {
+                without_nul("rows", pk.as_ref())?;
+                pks.insert(pk.as_ref());
+            }
         }
-        Ok(Self::from_set(set))
+        Ok(Self::from_tables(tables))
     }
 
     /// Parses a lock key as `str::parse` does, but gives up as soon as it has seen more than
     /// `max_rows` different rows. Use it for text from the network.
     pub fn parse_at_most(lock_key: &str, max_rows: usize) -> Result<Self, Error> {
         without_nul("lock_key", lock_key)?;
-        let mut set = BTreeSet::new();
+        let mut tables = Tables::new();
+        let mut count: usize = 0;
         for segment in lock_key.split(';').filter(|segment| !is_blank(segment)) {
             let Some((table, pks)) = segment.split_once(':').filter(|(table, _)| !is_blank(table))
             else {
@@ -103,12 +117,15 @@ impl Rows {
                 return Err(Error::invalid("lock_key", problem));
             };
             check_table("lock_key", table)?;
+            let known = tables.entry(table).or_default();
             for pk in pks.split(',').filter(|pk| !is_blank(pk)) {
-                set.insert((table, pk));
-                Error::within("the number of rows", set.len(), "max_rows", max_rows)?;
+                if known.insert(pk) {
+                    count += 1;
+                    Error::within("the number of rows", count, "max_rows", max_rows)?;
+                }
             }
         }
-        Ok(Self::from_set(set))
+        Ok(Self::from_tables(tables))
     }
 
     /// The number of different rows.
@@ -126,15 +143,13 @@ impl Rows {
         self.0.iter().map(|row| (&*row.table, &*row.pk))
     }
 
-    fn from_set(set: BTreeSet<(&str, &str)>) -> Self {
-        let mut shared: Option<Arc<str>> = None;
-        let rows = set.into_iter().map(|(table, pk)| {
-            let table =
-                shared.take().filter(|last| **last == *table).unwrap_or_else(|| table.into());
-            shared = Some(table.clone());
-            Row { table, pk: pk.into() }
-        });
-        Self(rows.collect())
+    fn from_tables(tables: Tables<'_>) -> Self {
+        let mut rows = Vec::with_capacity(tables.values().map(BTreeSet::len).sum());
+        for (table, pks) in tables {
+            let table: Arc<str> = table.into();
+            rows.extend(pks.into_iter().map(|pk| Row { table: table.clone(), pk: pk.into() }));
+        }
+        Self(rows.into())
     }
 
     pub(crate) fn sorted(&self) -> &[Row] {
@@ -156,10 +171,11 @@ impl Rows {
             return;
         }
         let names: Vec<String> = tables().map(|run| mode.table(&run[0].table)).collect();
-        let pairs = tables()
-            .zip(&names)
-            .flat_map(|(run, name)| run.iter().map(|row| (name.as_str(), mode.pk(&row.pk))));
-        *self = Self::from_set(pairs.collect());
+        let mut respelled = Tables::new();
+        for (run, name) in tables().zip(&names) {
+            respelled.entry(name).or_default().extend(run.iter().map(|row| mode.pk(&row.pk)));
+        }
+        *self = Self::from_tables(respelled);
     }
 }
 
@@ -188,4 +204,23 @@ fn check_table(field: &'static str, table: &str) -> Result<(), Error> {
         return Ok(());
     };
     Err(Error::invalid(field, format!("table name \"{}\" {problem}", Shown(table))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{KeyMode, Rows};
+
+    /// Reading the name once for each pk would take hours.
+    #[test]
+    fn a_long_table_name_is_not_read_again_for_each_pk() {
+        let table = "T".repeat(4 << 20);
+        let pks: Vec<String> = (0..50_000).map(|pk| format!(" {pk}")).collect();
+        let parsed: Rows = format!("{table}:{}", pks.join(",")).parse().unwrap();
+        let paired = Rows::from_pairs(pks.iter().map(|pk| (&table, pk))).unwrap();
+        for mut rows in [parsed, paired] {
+            rows.respell(KeyMode::Normalized);
+            assert_eq!(rows.len(), pks.len());
+            assert!(rows.iter().next() == Some((&table.to_ascii_lowercase(), "0")));
+        }
+    }
 }
