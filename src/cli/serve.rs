@@ -116,6 +116,7 @@ fn server_settings(settings: &Settings) -> Result<server::Settings> {
         allow_anonymous: settings.get("allow-anonymous", switch)?.unwrap_or_default(),
         max_body_bytes: settings.get("max-body-bytes", positive)?.unwrap_or(default.max_body_bytes),
         max_rows: settings.get("max-rows", positive)?.unwrap_or(default.max_rows),
+        writers: settings.get("writers", parse::count)?.unwrap_or(default.writers),
     })
 }
 

@@ -13,10 +13,13 @@ use std::{
 use actix_web::{
     HttpResponse,
     body::{BodySize, BoxBody, MessageBody},
-    web::{Bytes, Payload},
+    web::{self, Bytes, Payload},
 };
 use futures_util::StreamExt;
-use tokio::time::{Instant, timeout_at};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 
 use super::refusal::Refusal;
 
@@ -40,20 +43,29 @@ pub enum Allowance {
 
 pub struct Bodies {
     max_bytes: usize,
-    /// The bytes of large bodies in memory, by [`Allowance`].
-    in_memory: [Arc<AtomicUsize>; 2],
+    /// One for each [`Allowance`].
+    budgets: [Arc<Budget>; 2],
+}
+
+/// What the large bodies of one allowance share.
+struct Budget {
+    bytes_in_memory: AtomicUsize,
+    /// Parsing a large body takes several times its size, so they take turns.
+    parser: Arc<Semaphore>,
 }
 
 /// A body in memory. It keeps its share of the allowance for as long as it exists.
 pub struct Body {
     bytes: Vec<u8>,
-    allowance: Arc<AtomicUsize>,
+    budget: Arc<Budget>,
     share: usize,
 }
 
 impl Bodies {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, in_memory: Default::default() }
+        let budget =
+            || Budget { bytes_in_memory: AtomicUsize::new(0), parser: Arc::new(Semaphore::new(1)) };
+        Self { max_bytes, budgets: [Arc::new(budget()), Arc::new(budget())] }
     }
 
     /// Dropping the future discards what has been read.
@@ -67,8 +79,8 @@ impl Bodies {
             return Err(self.too_large());
         }
         let started = Instant::now();
-        let allowance = self.in_memory[allowance as usize].clone();
-        let mut body = Body { bytes: Vec::new(), allowance, share: 0 };
+        let budget = self.budgets[allowance as usize].clone();
+        let mut body = Body { bytes: Vec::new(), budget, share: 0 };
         loop {
             let earned = Duration::from_secs((body.bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64);
             let next = timeout_at(started + TIMEOUT + earned, payload.next());
@@ -101,25 +113,35 @@ impl Bodies {
 }
 
 impl Body {
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    pub fn is_large(&self) -> bool {
-        self.share > 0
+    /// Consumes the body, so that a request waits without it. A large one is parsed on another
+    /// thread, because every connection of this worker would stand still meanwhile.
+    pub async fn parse<T: Send + 'static>(
+        self,
+        parse: impl FnOnce(&[u8]) -> T + Send + 'static,
+    ) -> T {
+        if self.bytes.len() <= SMALL_BYTES {
+            return parse(&self.bytes);
+        }
+        let turn = self.budget.parser.clone().acquire_owned().await.expect("it is never closed");
+        let parsing = web::block(move || {
+            let parsed = parse(&self.bytes);
+            drop((self, turn));
+            parsed
+        });
+        parsing.await.expect("parsing does not panic")
     }
 
     /// Raises the body's share, and returns how much of the allowance is now taken.
     fn take_share(&mut self, share: usize) -> usize {
         let more = share - self.share;
         self.share = share;
-        self.allowance.fetch_add(more, Relaxed) + more
+        self.budget.bytes_in_memory.fetch_add(more, Relaxed) + more
     }
 }
 
 impl Drop for Body {
     fn drop(&mut self) {
-        self.allowance.fetch_sub(self.share, Relaxed);
+        self.budget.bytes_in_memory.fetch_sub(self.share, Relaxed);
     }
 }
 
@@ -146,5 +168,29 @@ impl MessageBody for Holding {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Bytes, Self::Error>>> {
         Pin::new(&mut self.body).poll_next(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use futures_util::FutureExt;
+
+    use super::{Allowance, Bodies, Body, SMALL_BYTES};
+
+    #[tokio::test]
+    async fn a_large_release_is_parsed_while_a_large_acquire_still_is() {
+        let bodies = Bodies::new(1 << 20);
+        let large = |allowance: Allowance| {
+            let budget = bodies.budgets[allowance as usize].clone();
+            Body { bytes: vec![b' '; SMALL_BYTES + 1], budget, share: 0 }
+        };
+        let (finish, finished) = mpsc::channel::<()>();
+        let mut acquire = large(Allowance::Acquires).parse(move |_| finished.recv()).boxed();
+        assert!((&mut acquire).now_or_never().is_none());
+
+        large(Allowance::Releases).parse(move |_| finish.send(())).await.unwrap();
+        acquire.await.unwrap();
     }
 }

@@ -7,6 +7,7 @@ mod access;
 mod activity;
 mod answers;
 mod body;
+mod connections;
 mod console;
 mod fields;
 mod given;
@@ -38,10 +39,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 /// By then the coordinator has answered everyone, and only the writing of replies is left.
 const STOP_TIMEOUT_SECONDS: u64 = 5;
 
-/// Each waiter holds a connection. If waiters could use up a worker's, the release that they wait
-/// for would never be accepted, so the coordinator's own limit has to come first.
-const CONNECTIONS_PER_WORKER: usize = 1 << 20;
-
 /// What all requests share.
 struct State {
     locks: Locks,
@@ -49,6 +46,7 @@ struct State {
     routes: Vec<routes::Route>,
     access: access::Access,
     bodies: body::Bodies,
+    connections: connections::Connections,
     metrics: metrics::Metrics,
     activity: activity::Activity,
 }
@@ -65,26 +63,29 @@ pub async fn serve(
 ) -> anyhow::Result<()> {
     let address = listener.local_addr()?;
     settings.check(address)?;
+    connections::drop_unresponsive_peers(&listener)?;
     let routes = routes::all();
     let state = web::Data::new(State {
         locks,
         max_rows: settings.max_rows,
         access: access::Access::new(settings.tokens, address),
         bodies: body::Bodies::new(settings.max_body_bytes),
+        connections: connections::Connections::new(settings.writers)?,
         metrics: metrics::Metrics::new(routes.iter().filter_map(routes::Route::operation)),
         activity: activity::Activity::default(),
         routes,
     });
 
-    let shared = state.clone();
+    let (shared, counted) = (state.clone(), state.clone());
     let app = move || App::new().app_data(shared.clone()).default_service(web::to(routes::answer));
     // The other half is left to the coordinator and, often, to PostgreSQL.
     let workers = thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2).min(8);
     let server = HttpServer::new(app)
         .workers(workers)
-        // Parsing a large body takes several times its size, so they take turns.
-        .worker_max_blocking_threads(1)
-        .max_connections(CONNECTIONS_PER_WORKER)
+        .max_connections(state.connections.capacity().div_ceil(workers))
+        .on_connect(move |_, data| {
+            data.insert(counted.connections.open());
+        })
         // Otherwise a handler outlives its client, and a waiter is granted rows that nobody wants.
         // HTTP/2 is not built in because nothing cancels its handlers.
         .h1_allow_half_closed(false)

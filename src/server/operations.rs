@@ -2,7 +2,9 @@
 //!
 //! The comments on these types are the descriptions in `/openapi.json`.
 
-use actix_web::{http::StatusCode, web};
+use std::time::Duration;
+
+use actix_web::http::StatusCode;
 use rowlock::{
     Acquire, Check, Error, ForceRelease, MarkRollbacking, ReleaseBranch, ReleaseRows,
     ReleaseTransaction, Renew,
@@ -16,7 +18,7 @@ use utoipa::ToSchema;
 use super::{
     State,
     answers::{Done, Grant, Lease, Lockable, Released},
-    body::{Allowance, Body},
+    body::Allowance,
     fields::{Flag, Int64, LockKey, Millis, Resource, Row, Xid},
     given::Given,
     json::Source,
@@ -38,7 +40,7 @@ pub trait Operation: DeserializeOwned + ToSchema + 'static {
     fn parse(self, source: &Source<'_>) -> Result<Self::Request, Refusal>;
 
     /// Dropping the future does what dropping that of the handle's method does.
-    async fn run(state: &State, request: Self::Request) -> Result<Self::Answer, Error>;
+    async fn run(state: &State, request: Self::Request) -> Result<Self::Answer, Refusal>;
 }
 
 pub async fn serve<O: Operation>(call: Call<'_>) -> Reply {
@@ -47,22 +49,12 @@ pub async fn serve<O: Operation>(call: Call<'_>) -> Reply {
         return Err(Refusal::invalid("query", "this route takes its fields in a JSON body"));
     }
     let body = state.bodies.read(payload, declared_length, O::ALLOWANCE).await?;
-    let max_rows = state.max_rows;
-    let request = if body.is_large() {
-        // Every other connection of this worker would stand still meanwhile.
-        let caller = caller.to_owned();
-        let parsed = web::block(move || parse::<O>(body, max_rows, &caller));
-        parsed.await.expect("parsing does not panic")?
-    } else {
-        parse::<O>(body, max_rows, caller)?
-    };
-    Ok(json_response(StatusCode::OK, &O::run(state, request).await?))
-}
-
-/// Consumes the body, so that a request waits without it.
-fn parse<O: Operation>(body: Body, max_rows: usize, caller: &str) -> Result<O::Request, Refusal> {
-    let source = Source::new(body.bytes(), max_rows, caller);
-    source.decode::<O>()?.parse(&source)
+    let (max_rows, caller) = (state.max_rows, caller.to_owned());
+    let request = body.parse(move |json| {
+        let source = Source::new(json, max_rows, &caller);
+        source.decode::<O>()?.parse(&source)
+    });
+    Ok(json_response(StatusCode::OK, &O::run(state, request.await?).await?))
 }
 
 /// Takes all of the rows for one branch, or none of them.
@@ -106,17 +98,17 @@ pub struct AcquireBody {
 impl Operation for AcquireBody {
     const NAME: &'static str = "acquire";
     const ALLOWANCE: Allowance = Allowance::Acquires;
-    type Request = Acquire;
+    type Request = (Acquire, Duration);
     type Answer = Grant;
 
-    fn parse(self, source: &Source<'_>) -> Result<Acquire, Refusal> {
+    fn parse(self, source: &Source<'_>) -> Result<Self::Request, Refusal> {
+        let wait = self.wait_ms.map_or(Duration::ZERO, |wait| wait.0);
         let rows = source.rows(self.lock_key, self.rows)?;
         let request =
             Acquire::new(self.xid.0.parse()?, self.branch_id.0, self.resource_id.0.parse()?, rows)
                 .given(self.transaction_id.map(|id| id.0), Acquire::transaction_id)
                 .given(self.owner, Acquire::owner)
                 .given(self.auto_commit.map(|flag| flag.0), Acquire::auto_commit)
-                .given(self.wait_ms.map(|wait| wait.0), Acquire::wait)
                 .given(self.lease_ms.map(|lease| lease.0), Acquire::lease);
         match self.application_data {
             // Parsed, JSON takes many times the memory of its text.
@@ -124,15 +116,19 @@ impl Operation for AcquireBody {
                 let problem = format!("it is longer than {MAX_APPLICATION_DATA_BYTES} bytes");
                 Err(Refusal::invalid("application_data", problem))
             }
-            Some(data) => Ok(request.application_data(&data)?),
-            None => Ok(request),
+            Some(data) => Ok((request.application_data(&data)?, wait)),
+            None => Ok((request, wait)),
         }
     }
 
-    async fn run(state: &State, request: Acquire) -> Result<Grant, Error> {
-        let answer = state.locks.acquire(request).await;
+    async fn run(state: &State, (request, wait): Self::Request) -> Result<Grant, Refusal> {
+        let admission = state.connections.admit(wait)?;
+        let answer = state.locks.acquire(request.wait(admission.wait())).await;
         state.activity.record(answer.as_ref().err());
-        answer.map(Grant::from)
+        if matches!(answer, Err(Error::Conflict { .. })) {
+            admission.refuse_if_wait_was_denied()?;
+        }
+        Ok(answer?.into())
     }
 }
 
@@ -158,18 +154,24 @@ pub struct CheckBody {
 impl Operation for CheckBody {
     const NAME: &'static str = "check";
     const ALLOWANCE: Allowance = Allowance::Acquires;
-    type Request = Check;
+    type Request = (Check, Duration);
     type Answer = Lockable;
 
-    fn parse(self, source: &Source<'_>) -> Result<Check, Refusal> {
+    fn parse(self, source: &Source<'_>) -> Result<Self::Request, Refusal> {
+        let wait = self.wait_ms.map_or(Duration::ZERO, |wait| wait.0);
         let rows = source.rows(self.lock_key, self.rows)?;
-        Ok(Check::new(self.resource_id.0.parse()?, rows)
-            .given(self.xid.map(|xid| xid.0.parse()).transpose()?, Check::xid)
-            .given(self.wait_ms.map(|wait| wait.0), Check::wait))
+        let request = Check::new(self.resource_id.0.parse()?, rows)
+            .given(self.xid.map(|xid| xid.0.parse()).transpose()?, Check::xid);
+        Ok((request, wait))
     }
 
-    async fn run(state: &State, request: Check) -> Result<Lockable, Error> {
-        state.locks.check(request).await.map(Lockable::from)
+    async fn run(state: &State, (request, wait): Self::Request) -> Result<Lockable, Refusal> {
+        let admission = state.connections.admit(wait)?;
+        let seen = state.locks.check(request.wait(admission.wait())).await?;
+        if !seen.lockable {
+            admission.refuse_if_wait_was_denied()?;
+        }
+        Ok(seen.into())
     }
 }
 
@@ -193,8 +195,8 @@ impl Operation for ReleaseBranchBody {
         Ok(ReleaseBranch::new(self.xid.0.parse()?, self.branch_id.0))
     }
 
-    async fn run(state: &State, request: ReleaseBranch) -> Result<Released, Error> {
-        state.locks.release_branch(request).await.map(Released::from)
+    async fn run(state: &State, request: ReleaseBranch) -> Result<Released, Refusal> {
+        Ok(Released::from(state.locks.release_branch(request).await?))
     }
 }
 
@@ -219,8 +221,8 @@ impl Operation for ReleaseTransactionBody {
         Ok(if self.close.is_some_and(|flag| flag.0) { request.close() } else { request })
     }
 
-    async fn run(state: &State, request: ReleaseTransaction) -> Result<Released, Error> {
-        state.locks.release_transaction(request).await.map(Released::from)
+    async fn run(state: &State, request: ReleaseTransaction) -> Result<Released, Refusal> {
+        Ok(Released::from(state.locks.release_transaction(request).await?))
     }
 }
 
@@ -246,8 +248,8 @@ impl Operation for ReleaseRowsBody {
         Ok(ReleaseRows::new(self.xid.0.parse()?, self.resource_id.0.parse()?, rows))
     }
 
-    async fn run(state: &State, request: ReleaseRows) -> Result<Released, Error> {
-        state.locks.release_rows(request).await.map(Released::from)
+    async fn run(state: &State, request: ReleaseRows) -> Result<Released, Refusal> {
+        Ok(Released::from(state.locks.release_rows(request).await?))
     }
 }
 
@@ -270,8 +272,9 @@ impl Operation for MarkRollbackingBody {
         Ok(MarkRollbacking::new(self.xid.0.parse()?))
     }
 
-    async fn run(state: &State, request: MarkRollbacking) -> Result<Done, Error> {
-        state.locks.mark_rollbacking(request).await.map(|()| Done {})
+    async fn run(state: &State, request: MarkRollbacking) -> Result<Done, Refusal> {
+        state.locks.mark_rollbacking(request).await?;
+        Ok(Done {})
     }
 }
 
@@ -295,8 +298,8 @@ impl Operation for RenewBody {
         Ok(Renew::new(self.xid.0.parse()?, self.lease_ms.0))
     }
 
-    async fn run(state: &State, request: Renew) -> Result<Lease, Error> {
-        state.locks.renew(request).await.map(Lease::from)
+    async fn run(state: &State, request: Renew) -> Result<Lease, Refusal> {
+        Ok(Lease::from(state.locks.renew(request).await?))
     }
 }
 
@@ -322,7 +325,7 @@ impl Operation for ForceReleaseBody {
         Ok(ForceRelease::new(self.xid.0.parse()?, source.caller, self.reason))
     }
 
-    async fn run(state: &State, request: ForceRelease) -> Result<Released, Error> {
-        state.locks.force_release(request).await.map(Released::from)
+    async fn run(state: &State, request: ForceRelease) -> Result<Released, Refusal> {
+        Ok(Released::from(state.locks.force_release(request).await?))
     }
 }

@@ -38,6 +38,11 @@ pub enum Refusal {
          nothing changed, retry shortly"
     )]
     TooManyBodies { times: usize, max_body_bytes: usize },
+    #[error(
+        "overloaded: ulimit -n is {open_files}, and connections have taken most of that; \
+         nothing changed, retry shortly"
+    )]
+    TooManyConnections { open_files: usize },
     #[error("the body arrived too slowly; nothing changed, retry")]
     SlowBody,
     #[error("this server needs a token; send the header Authorization: Bearer SECRET")]
@@ -122,7 +127,7 @@ impl Refusal {
             Self::Coordinator(error) => error.code(),
             Self::Invalid { .. } => "invalid",
             Self::TooLarge { .. } => "too_large",
-            Self::TooManyBodies { .. } => "overloaded",
+            Self::TooManyBodies { .. } | Self::TooManyConnections { .. } => "overloaded",
             Self::SlowBody => "too_slow",
             Self::NoToken | Self::UnknownToken => "unauthorized",
             Self::LesserRole { .. } | Self::CrossSite | Self::ForeignHost => "forbidden",
@@ -184,6 +189,9 @@ impl From<Refusal> for RefusalBody {
             ) => Self { setting: Some(setting), limit: Some(limit), ..plain },
             Refusal::TooManyBodies { max_body_bytes, .. } => {
                 Self { setting: Some("max_body_bytes"), limit: Some(max_body_bytes), ..plain }
+            }
+            Refusal::TooManyConnections { open_files } => {
+                Self { setting: Some("ulimit -n"), limit: Some(open_files), ..plain }
             }
             _ => plain,
         }

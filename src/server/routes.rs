@@ -3,7 +3,7 @@
 use actix_web::{
     HttpRequest, HttpResponse,
     http::{
-        Method, StatusCode,
+        ConnectionType, Method, StatusCode,
         header::{self, HeaderValue},
     },
     web::{self, Bytes},
@@ -147,7 +147,10 @@ pub async fn answer(
     request: HttpRequest,
     mut payload: web::Payload,
 ) -> HttpResponse {
-    let response = dispatch(&state, &request, &mut payload).await;
+    let mut response = dispatch(&state, &request, &mut payload).await;
+    if state.connections.are_crowded() {
+        response.head_mut().set_connection_type(ConnectionType::Close);
+    }
     if request.headers().contains_key(header::TRANSFER_ENCODING) {
         return body::close_if_unread(response, payload);
     }

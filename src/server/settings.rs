@@ -19,6 +19,8 @@ pub struct Settings {
     pub max_body_bytes: usize,
     /// The coordinator's `max_rows`, so that parsing can stop there.
     pub max_rows: usize,
+    /// The coordinator's `writers`, so that files are kept for their connections.
+    pub writers: usize,
 }
 
 /// The server's identity, in PEM files.
@@ -38,6 +40,7 @@ impl Default for Settings {
             tls: None,
             max_body_bytes: 32 << 20,
             max_rows: 200_000,
+            writers: 4,
         }
     }
 }

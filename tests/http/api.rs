@@ -52,6 +52,20 @@ impl Api {
         Self { server, database, http: client().build().unwrap(), token: Some(ADMIN) }
     }
 
+    /// A server that runs under `ulimit -n`.
+    pub async fn with_open_files(limit: usize) -> Self {
+        let database = Database::new().await;
+        let serve = Server::command(database.url(), database.schema()).into_std();
+        let mut command = tokio::process::Command::new("sh");
+        command.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]);
+        command.arg(serve.get_program()).args(serve.get_args());
+        for (name, _removed) in serve.get_envs() {
+            command.env_remove(name);
+        }
+        let server = Server::spawn(command).await.unwrap();
+        Self { server, database, http: client().build().unwrap(), token: None }
+    }
+
     /// A request without a token.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.server.url()))

@@ -1,10 +1,14 @@
 //! Clients that leave or dawdle, and a server that stops.
 
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use nix::sys::signal::Signal;
 use serde_json::json;
+use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::{
-    api::{Api, until_closed},
+    api::{Api, acquire, until_closed, with},
     database::eventually,
 };
 
@@ -59,4 +63,52 @@ async fn slow_and_idle_connections_are_closed_and_a_waiter_is_not() {
 
     api.post("/v1/release/transaction", json!({ "xid": "ann" })).await.ok();
     bob.await.unwrap().ok();
+}
+
+#[tokio::test]
+async fn more_waiters_than_open_files_leave_room_for_everything_else() {
+    let api = Api::with_open_files(256).await;
+    api.hold("ann", "orders:1").await;
+    let mut waiters = FuturesUnordered::new();
+    for number in 0..400 {
+        let (path, body) = match number % 2 {
+            0 => ("/v1/acquire", acquire("bob", "orders:1")),
+            _ => (
+                "/v1/check",
+                json!({ "xid": "bob", "resource_id": "shop", "lock_key": "orders:1" }),
+            ),
+        };
+        waiters.push(api.post(path, with(body, json!({ "wait_ms": 60_000 }))));
+    }
+    // Fewer than 200 can be waiting.
+    for _ in 0..200 {
+        let refusal = waiters.next().await.unwrap().refused(429, "overloaded");
+        assert_eq!((&refusal["setting"], &refusal["limit"]), (&json!("ulimit -n"), &json!(256)));
+    }
+
+    let others = async {
+        api.get("/healthz").await.ok();
+        // A listing takes a connection to the database that was not open before.
+        assert_eq!(api.column("/v1/locks", "locks", "xid").await, ["ann"]);
+        let free = with(acquire("cy", "orders:2"), json!({ "wait_ms": 60_000 }));
+        eventually(async || api.post("/v1/acquire", &free).await.status == 200).await;
+        api.post("/v1/release/transaction", json!({ "xid": "ann" })).await.ok();
+    };
+    let (replies, ()) = tokio::join!(waiters.collect::<Vec<_>>(), others);
+    assert!(replies.iter().all(|reply| matches!(reply.status, 200 | 429)), "{replies:?}");
+    assert!(replies.iter().any(|reply| reply.status == 200));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_client_that_sends_and_never_reads_is_disconnected() {
+    let api = Api::start(&[]).await;
+    let request = "GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    let mut stream = api.raw(request.repeat(1000)).await;
+    let sending = async {
+        while stream.write_all(request.as_bytes()).await.is_ok() {
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        }
+    };
+    timeout(Duration::from_secs(90), sending).await.expect("it is disconnected");
 }
