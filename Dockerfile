@@ -1,4 +1,5 @@
 FROM rust:1.95-slim-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends libssl-dev pkg-config
 WORKDIR /build
 COPY Cargo.toml Cargo.lock README.md ./
 # Cargo refuses a manifest whose benchmarks, examples or tests are missing.
@@ -9,7 +10,7 @@ COPY sql sql
 COPY src src
 RUN CARGO_PROFILE_RELEASE_STRIP=true cargo build --release --locked --bin rowlock
 
-# The C library and the CA certificates, with no shell and no package manager.
+# The C library, OpenSSL and the CA certificates, with no shell and no package manager.
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /build/target/release/rowlock /usr/local/bin/rowlock
 USER 65532:65532

@@ -18,31 +18,31 @@ help:
 	@echo 'make plots      measure and redraw the plots in docs/images'
 
 demo:
-	@scripts/install cc $(SERVER)
+	@scripts/install cc openssl $(SERVER)
 	$(CARGO) build --locked --bin rowlock --example demo
 	@"$(TARGET)/debug/rowlock" with-postgres -- "$(TARGET)/debug/examples/demo"
 
 test:
-	@scripts/install cc postgres pgbouncer chromium chromedriver java python curl ps
+	@scripts/install cc openssl postgres pgbouncer chromium chromedriver java python curl ps nss_wrapper
 	$(CARGO) test --locked --no-run
 	@"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --no-fail-fast
 
 serve:
-	@scripts/install cc $(if $(ROWLOCK_CONFIG),,$(SERVER))
+	@scripts/install cc openssl $(if $(ROWLOCK_CONFIG),,$(SERVER))
 	$(CARGO) run --locked --release -- serve
 
 soak:
-	@scripts/install cc postgres ps
+	@scripts/install cc openssl postgres ps
 	$(CARGO) test --locked --release --test faults --no-run
 	ROWLOCK_TEST_SECONDS=$(or $(SECONDS),$(ROWLOCK_TEST_SECONDS),1200) "$(TARGET)/release/rowlock" with-postgres -- \
 		$(CARGO) test --locked --release --test faults checker -- --nocapture
 
 simulate:
-	@scripts/install cc
+	@scripts/install cc openssl
 	ROWLOCK_TEST_SECONDS=$(or $(SECONDS),$(ROWLOCK_TEST_SECONDS),600) \
 		$(CARGO) test --locked --release --lib simulation -- --nocapture
 
 plots:
-	@scripts/install cc $(SERVER)
+	@scripts/install cc openssl $(SERVER)
 	$(CARGO) bench --locked --bench plots --no-run
 	"$(TARGET)/release/rowlock" with-postgres -- $(CARGO) bench --locked --bench plots

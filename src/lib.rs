@@ -35,6 +35,9 @@ pub use model::{
     MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
     Resource, Rows, Stats, Status, Transaction, Wait, Xid,
 };
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use store::RawManager;
 pub use store::{Migration, SetupError};
 
 #[cfg(doctest)]

@@ -13,13 +13,17 @@ use std::{
 use foldhash::HashMap;
 use tokio::{task::AbortHandle, time::timeout};
 use tokio_postgres::{
-    AsyncMessage, CancelToken, Client, Row, Statement,
+    AsyncMessage, Client, Row, Statement,
     error::{Severity, SqlState},
     types::{ToSql, Type},
 };
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{address::Host, error::describe, migration::FORMAT_VERSION, pool::Shared};
+use super::{
+    connect::{Canceller, Link},
+    error::describe,
+    migration::FORMAT_VERSION,
+    pool::Shared,
+};
 use crate::model::Failure;
 
 /// What `apply` and `look` raise on a connection whose session row has gone.
@@ -31,6 +35,7 @@ pub(super) struct Connection {
     pub session: i64,
     pub client: Client,
     socket: AbortHandle,
+    canceller: Canceller,
     shared: Arc<Shared>,
     /// `None` until it has a session.
     generation: Option<u64>,
@@ -43,10 +48,9 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(host: &Host, shared: &Arc<Shared>) -> Result<Self, String> {
+    pub async fn open(link: Link, shared: &Arc<Shared>) -> Result<Self, String> {
         let Shared { address, sql, coordinator, .. } = &**shared;
-        let connected = host.config.connect(address.tls.clone()).await;
-        let (client, mut socket) = connected.map_err(|error| describe(&error))?;
+        let Link { client, mut socket, canceller, application_name: name } = link;
         let unconfirmed = Arc::new(AtomicBool::new(false));
         let warned = unconfirmed.clone();
         let socket = tokio::spawn(async move {
@@ -64,6 +68,7 @@ impl Connection {
             session,
             client,
             socket,
+            canceller,
             shared: shared.clone(),
             generation: None,
             prepared: None,
@@ -72,11 +77,10 @@ impl Connection {
         };
 
         let failed = |failure: Failure| failure.to_string();
-        let name = host.config.get_application_name();
         let configured =
             connection.query(&sql.configure, &[(&name, Type::TEXT)]).await.map_err(failed)?;
         connection.prepared = configured[0].get::<_, bool>(0).then(HashMap::default);
-        let has_rivals = address.hosts.len() > 1;
+        let has_rivals = address.has_several_hosts();
         let arguments: &Arguments =
             &[(&session, Type::INT8), (coordinator, Type::INT8), (&has_rivals, Type::BOOL)];
         // A backend that awaits its standby does not notice that its client has left, so without the
@@ -138,8 +142,7 @@ impl Connection {
         sql: &str,
         arguments: &Arguments<'_>,
     ) -> Result<Vec<Row>, Failure> {
-        let mut cancel =
-            Cancel(Some((self.client.cancel_token(), self.shared.address.tls.clone())));
+        let mut cancel = Cancel(Some(self.canceller.clone()));
         let result = self.query(sql, arguments).await;
         cancel.0 = None;
         result
@@ -177,17 +180,14 @@ impl Drop for Connection {
 }
 
 /// Cancels a statement when dropped.
-struct Cancel(Option<(CancelToken, MakeRustlsConnect)>);
+struct Cancel(Option<Canceller>);
 
 impl Drop for Cancel {
     fn drop(&mut self) {
-        if let (Some((token, tls)), Ok(runtime)) =
+        if let (Some(canceller), Ok(runtime)) =
             (self.0.take(), tokio::runtime::Handle::try_current())
         {
-            runtime.spawn(timeout(
-                Duration::from_secs(2),
-                async move { token.cancel_query(tls).await },
-            ));
+            runtime.spawn(timeout(Duration::from_secs(2), canceller.cancel()));
         }
     }
 }

@@ -138,7 +138,7 @@ pub(super) async fn create_or_verify(
     sql: &Sql,
     config: &Config,
 ) -> Result<Meta, SetupError> {
-    let (client, _) = address.connect().await?;
+    let client = address.connect().await?;
     let is_missing = |found: &Found| matches!(found, Found::NoSchema | Found::NoTable);
     let mut found = Found::inspect(&client, &sql.names).await?;
     if is_missing(&found) {
@@ -176,7 +176,7 @@ impl Migration {
     /// Finds out what there is to do. It changes nothing, and neither does dropping the future.
     pub async fn plan(config: Config) -> Result<Self, SetupError> {
         config.validate()?;
-        let (client, _) = Address::parse(&config.database_url)?.connect().await?;
+        let client = Address::parse(&config.database_url)?.connect().await?;
         let names = Names::new(&config);
         let found = Found::inspect(&client, &names).await?;
         let steps =
@@ -200,7 +200,7 @@ impl Migration {
     /// Applies whatever is still to do, in one transaction. It is safe to repeat, and dropping the
     /// future leaves either all of it or none.
     pub async fn apply(self) -> Result<(), SetupError> {
-        let (client, _) = Address::parse(&self.config.database_url)?.connect().await?;
+        let client = Address::parse(&self.config.database_url)?.connect().await?;
         migrate(&client, &Names::new(&self.config), |found| found.steps(self.config.key_mode)).await
     }
 }

@@ -1,19 +1,17 @@
 //! PostgreSQL: a batch goes in, and its outcomes come out.
 
-mod address;
 mod batch;
 mod chores;
+mod connect;
 mod connection;
 mod cursor;
 mod error;
 mod listing;
 mod migration;
 mod notes;
-mod parameters;
 mod pool;
 mod settle;
 mod sql;
-mod tls;
 
 use std::{
     sync::{Arc, Mutex, atomic::AtomicU64},
@@ -22,10 +20,12 @@ use std::{
 
 use tokio::sync::Semaphore;
 
+#[cfg(feature = "cli")]
+pub use connect::RawManager;
 pub use error::SetupError;
 pub use migration::Migration;
 
-use self::{address::Address, chores::Census, cursor::Cursors, pool::Connections, sql::Sql};
+use self::{chores::Census, connect::Address, cursor::Cursors, pool::Connections, sql::Sql};
 use crate::{Config, KeyMode};
 
 /// Connections beside the writers' and the readers': two for large and stalled batches, two for

@@ -144,7 +144,7 @@ impl ManageConnection for Connector {
     type Error = SetupError;
 
     async fn connect(&self) -> Result<Connection, SetupError> {
-        let result = self.0.address.find(|host| Connection::open(host, &self.0)).await;
+        let result = self.0.address.find(|link| Connection::open(link, &self.0)).await;
         let trouble = result.as_ref().err().map(SetupError::to_string);
         let mut known = self.0.trouble.lock().expect("no panic under this lock");
         match (&*known, &trouble) {
@@ -157,8 +157,7 @@ impl ManageConnection for Connector {
     }
 
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), SetupError> {
-        let manager = &self.0.address.hosts[0].manager;
-        manager.is_valid(&mut connection.client).await.map_err(SetupError::database)
+        self.0.address.validate(&mut connection.client).await.map_err(SetupError::database)
     }
 
     fn has_broken(&self, connection: &mut Connection) -> bool {

@@ -1,6 +1,6 @@
 //! Connection strings as `psql` takes them, and what is said when they are wrong.
 
-use std::{env, fs, net::TcpListener};
+use std::{env, fs, net::TcpListener, os::unix::fs::PermissionsExt};
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use rowlock::{Config, Locks};
@@ -129,6 +129,7 @@ async fn variables_and_the_password_file_fill_in_what_the_string_leaves_out() {
     let entries = format!("# ours\r\n*:*:other:app:no\r\n127.0.0.1:{port}:*:app:{saved}\r\n");
     let file = folder.path().join("passwords");
     fs::write(&file, entries).unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
 
     for (url, variables) in [
         ("", [("PGDATABASE", "locks"), ("PGPASSWORD", PASSWORD)]),

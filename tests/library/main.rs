@@ -26,6 +26,7 @@ mod masking;
 mod model;
 mod neighbours;
 mod order;
+mod psql;
 mod races;
 mod seata;
 mod server_settings;

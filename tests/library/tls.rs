@@ -1,6 +1,9 @@
 //! Each `sslmode` checks what libpq's does.
 
-use std::fs;
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
@@ -55,6 +58,7 @@ impl Secured {
     fn file(&self, name: &str, contents: &str) -> String {
         let path = self.files.path().join(name);
         fs::write(&path, contents).unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
         format!("'{}'", path.display())
     }
 
@@ -81,7 +85,7 @@ async fn each_mode_verifies_as_much_as_its_name_says() {
         (by_address, "verify-ca", &trusted, None),
         (by_name, "verify-ca", &foreign, Some("certificate")),
         (by_name, "verify-full", &trusted, None),
-        (by_address, "verify-full", &trusted, Some("not valid for name")),
+        (by_address, "verify-full", &trusted, Some("mismatch")),
         (by_name, "verify-full", &foreign, Some("certificate")),
         (by_name, "verify-full", "sslrootcert=system", Some("certificate")),
         (by_name, "verify-full", "sslrootcert=missing.crt", Some("missing.crt")),

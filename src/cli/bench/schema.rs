@@ -4,10 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use bb8::ManageConnection;
-use bb8_postgres::PostgresConnectionManager;
-use rowlock::Config;
+use rowlock::{Config, RawManager};
 use tokio_postgres::{Client, error::SqlState, types::Type};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{delay, usage};
 
@@ -19,14 +17,12 @@ macro_rules! sql {
 }
 pub(super) use sql;
 
-type Connector = PostgresConnectionManager<MakeRustlsConnect>;
-
 /// End it with [`remove`](Self::remove).
 pub struct Schema {
     name: String,
     /// Like `connector`, it leads through the delay if there is one.
     url: String,
-    connector: Connector,
+    connector: RawManager,
     /// For everything that is not load.
     admin: Client,
     admin_pid: i32,
