@@ -3,10 +3,13 @@
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
+    time::Duration,
 };
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rowlock::{Config, Filter, ListLocks, Locks};
 use tempfile::TempDir;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     cluster::Cluster,
@@ -131,4 +134,29 @@ async fn only_the_lenient_modes_accept_a_server_without_tls() {
     for mode in ["require", "verify-full"] {
         assert_refused(&url(mode), "does not support TLS").await;
     }
+}
+
+/// A cancel travels on a connection of its own, which has to be set up like the first.
+#[tokio::test]
+async fn an_abandoned_listing_is_cancelled_over_tls() {
+    let ours = authority("ours");
+    let server = Secured::new(issue("localhost", &ours), &ours).await;
+    let config = Config::new(server.url("localhost", "sslmode=require"));
+    let locks: Locks = Locks::connect(config).await.unwrap();
+    let (blocker, watcher) = (server.cluster.client().await, server.cluster.client().await);
+    blocker.batch_execute("BEGIN; LOCK TABLE lock_table").await.unwrap();
+    let is_blocked: &str = "SELECT count(*) > 0 FROM pg_stat_activity
+        WHERE wait_event_type = 'Lock' AND query LIKE '%o.position%'";
+
+    tokio::select! {
+        listed = locks.list_locks(ListLocks::new(Filter::default())) => panic!("not blocked: {listed:?}"),
+        () = server.cluster.until(&watcher, is_blocked) => {}
+    }
+
+    let cancelled = async {
+        while !server.cluster.log().contains("canceling statement due to user request") {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(Duration::from_secs(60), cancelled).await.expect("the server saw a cancel");
 }
