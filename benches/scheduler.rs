@@ -15,7 +15,7 @@ use model::{
     Acquire, Answer, Grant, KeyMode, Limits, Outcome, ReleaseTransaction, Released, Request,
     Resource, Xid,
 };
-use schedule::{Effect, Job, Ledger, Queue};
+use schedule::{Effect, Holders, Job, Ledger, Queue};
 
 /// A ledger and one queue, before a table that grants whatever it is sent.
 struct Coordinator {
@@ -29,10 +29,11 @@ struct Coordinator {
 impl Coordinator {
     fn new() -> Self {
         let resource: Resource = "shop".parse().unwrap();
-        let ledger = Ledger::new(Limits::default(), KeyMode::Normalized);
+        let holders = Holders::default();
+        let ledger = Ledger::new(Limits::default(), KeyMode::Normalized, holders.clone());
         Self {
             ledger,
-            queue: Queue::new(resource.clone()),
+            queue: Queue::new(resource.clone(), holders),
             resource,
             now: Instant::now(),
             grants: 0,
@@ -59,7 +60,7 @@ impl Coordinator {
         loop {
             for effect in self.ledger.flush() {
                 match effect {
-                    Effect::Tell(_, command) => self.queue.obey(command),
+                    Effect::Tell(_, command) => self.queue.handle(command),
                     Effect::Submit(job) => self.ledger.settle(job, released()),
                 }
             }
@@ -67,15 +68,15 @@ impl Coordinator {
             if jobs.is_empty() && notices.is_empty() {
                 return;
             }
-            notices.into_iter().for_each(|notice| self.ledger.hear(&self.resource, notice));
+            notices.into_iter().for_each(|notice| self.ledger.handle(&self.resource, notice));
             for job in jobs {
                 self.grants += u64::from(job.is_acquire());
                 let outcome = match &job {
-                    Job::Look { .. } => Outcome::Dropped,
-                    _ if job.is_acquire() => {
+                    Job::Acquire { .. } => {
                         Outcome::Done(Ok(Answer::Grant(Grant { fence: Some(1) })))
                     }
-                    Job::Write { .. } => released(),
+                    Job::Update(_) => released(),
+                    _ => Outcome::Dropped,
                 };
                 self.queue.settle(job, outcome, self.now);
             }

@@ -2,7 +2,10 @@
 
 use std::{
     future::{Future, pending},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -13,8 +16,8 @@ use tokio::{
 };
 
 use crate::{
-    Acquire, BranchId, Error, Filter, Grant, ListLocks, Locks, MarkRollbacking, ReleaseTransaction,
-    Released, Renew, Resource, Rows, Xid,
+    Acquire, BranchId, CloseReason, Error, Filter, Grant, ListLocks, Locks, MarkRollbacking,
+    ReleaseTransaction, Released, Renew, Resource, Rows, Xid,
 };
 
 /// How often a guard without a lease asks whether an operator has taken its rows.
@@ -106,12 +109,29 @@ impl Guard {
         }
     }
 
-    /// Releases and closes the xid. After a failure, repeat that with
-    /// [`Locks::release_transaction`]. Once the future has been polled, the release goes ahead.
+    /// Releases and closes the xid. Once the future has been polled, the release goes ahead.
+    ///
+    /// [`Error::Closed`] and [`Error::NoLease`] mean that the locks were lost before this, so others
+    /// may have changed the rows. After any other failure, repeat the release with
+    /// [`Locks::release_transaction`].
     pub async fn commit(self) -> Result<Released, Error> {
-        // A renewal that came after the release would report the locks as lost.
-        self.keeper().take();
-        self.locks.release_transaction(ReleaseTransaction::new(self.xid.clone()).close()).await
+        let known_loss = self.lost.borrow().clone().filter(is_definite_loss);
+        let keeper = self.take_keeper_for_ending();
+        let release = ReleaseTransaction::new(self.xid.clone()).close();
+        let released = self.locks.release_transaction(release).await?;
+        if let Some(loss) = known_loss {
+            return Err(loss);
+        }
+        // The rows may have gone since the keeper last looked. Or the release was repeated after a
+        // lost reply, and then the xid is closed as `released`.
+        let had_rows = keeper.is_some();
+        if had_rows && released.rows == 0 {
+            match why_closed(&self.locks, &self.xid).await? {
+                CloseReason::Released | CloseReason::Rollbacking => {}
+                reason => return Err(Error::Closed { xid: self.xid.clone(), reason }),
+            }
+        }
+        Ok(released)
     }
 
     /// Marks the xid rollbacking, runs `undo` with the rows still held, and then releases them.
@@ -123,13 +143,21 @@ impl Guard {
         self,
         undo: impl Future<Output = Result<(), E>>,
     ) -> Result<Released, E> {
-        // The mark ends the lease, but an operator can still take the rows.
-        if self.keeper().take().is_some() {
+        let keeper = self.take_keeper_for_ending();
+        self.locks.mark_rollbacking(MarkRollbacking::new(self.xid.clone())).await?;
+        // The mark has ended the lease, but an operator can still take the rows.
+        if let Some(keeper) = keeper {
+            drop(keeper);
             self.watch(false, watch_rows(self.locks.clone(), self.xid.clone()));
         }
-        self.locks.mark_rollbacking(MarkRollbacking::new(self.xid.clone())).await?;
         undo.await?;
         Ok(self.commit().await?)
+    }
+
+    /// The keeper goes on renewing until it is dropped, since an ending can take longer than the
+    /// lease. But it no longer takes the effects of that ending for a loss.
+    fn take_keeper_for_ending(&self) -> Option<Keeper> {
+        self.keeper().take().inspect(|keeper| keeper.is_ending.store(true, Relaxed))
     }
 
     /// Starts looking after the rows that were granted to a request made at `asked`.
@@ -153,9 +181,19 @@ impl Guard {
     }
 
     fn watch(&self, renews: bool, until_lost: impl Future<Output = Error> + Send + 'static) {
-        let lost = self.lost.clone();
-        let task = tokio::spawn(async move { lost.send_replace(Some(until_lost.await)) });
-        *self.keeper() = Some(Keeper { task: task.abort_handle(), renews });
+        let (lost, is_ending) = (self.lost.clone(), Arc::new(AtomicBool::new(false)));
+        let has_begun_to_end = is_ending.clone();
+        let task = tokio::spawn(async move {
+            let why = until_lost.await;
+            let follows_from_ending = matches!(
+                why,
+                Error::NoLease { .. } | Error::Closed { reason: CloseReason::Released, .. }
+            );
+            if !(follows_from_ending && has_begun_to_end.load(Relaxed)) {
+                lost.send_replace(Some(why));
+            }
+        });
+        *self.keeper() = Some(Keeper { task: task.abort_handle(), renews, is_ending });
     }
 
     fn keeper(&self) -> MutexGuard<'_, Option<Keeper>> {
@@ -176,6 +214,7 @@ impl Drop for Guard {
 struct Keeper {
     task: AbortHandle,
     renews: bool,
+    is_ending: Arc<AtomicBool>,
 }
 
 impl Drop for Keeper {
@@ -215,9 +254,20 @@ async fn watch_rows(locks: Locks, xid: Xid) -> Error {
             Err(_) => {}
         }
     }
-    // With no rows there is no lease to extend, so this only asks what closed the xid.
+    let reason = why_closed(&locks, &xid).await.unwrap_or(CloseReason::Released);
+    Error::Closed { xid, reason }
+}
+
+/// Why an xid has no rows any more. It has no lease either, so the renewal only asks.
+async fn why_closed(locks: &Locks, xid: &Xid) -> Result<CloseReason, Error> {
     match locks.renew(Renew::new(xid.clone(), WATCH_INTERVAL)).await {
-        Err(closed @ Error::Closed { .. }) => closed,
-        _ => Error::Closed { xid, reason: crate::CloseReason::Released },
+        Err(Error::Closed { reason, .. }) => Ok(reason),
+        Ok(_) | Err(Error::NoLease { .. }) => Ok(CloseReason::Released),
+        Err(failure) => Err(failure),
     }
+}
+
+/// An outage is none: the rows may well be held still.
+fn is_definite_loss(why: &Error) -> bool {
+    matches!(why, Error::Closed { .. } | Error::NoLease { .. })
 }

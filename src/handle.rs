@@ -135,7 +135,7 @@ impl Locks {
         Guard::new(self.clone(), xid)
     }
 
-    /// Succeeds if the coordinator is admitting requests and a writable database answers.
+    /// Succeeds if the coordinator is admitting requests, and a trial acquire and release go through.
     /// It takes two seconds at most, and dropping the future changes nothing.
     pub async fn ready(&self) -> Result<(), Error> {
         self.ask(Ping).await

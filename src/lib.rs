@@ -30,10 +30,10 @@ pub use config::Config;
 pub use guard::Guard;
 pub use handle::Locks;
 pub use model::{
-    Acquire, AuditEntry, BranchId, Check, CloseReason, Edge, Error, Filter, ForceRelease, Grant,
-    Health, KeyMode, Lease, ListAudit, ListLocks, ListTransactions, ListWaits, Lock, Lockable,
-    MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
-    Resource, Rows, Stats, Status, Transaction, Wait, Xid,
+    Acquire, AuditEntry, BackgroundJob, BranchId, Check, CloseReason, Edge, Error, Filter,
+    ForceRelease, Grant, Health, KeyMode, Lease, ListAudit, ListLocks, ListTransactions, ListWaits,
+    Lock, Lockable, MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction,
+    Released, Renew, Resource, Rows, Stats, Status, Transaction, Wait, Xid,
 };
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -1,1 +1,1 @@
-SELECT count(*), {table_micros}(now() - min(since)) FROM {table}
+SELECT count(*) AS locks, {fn_micros}(now() - min(since)) AS oldest_micros FROM {table}

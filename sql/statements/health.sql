@@ -1,11 +1,9 @@
-SELECT (SELECT {table_micros}(now() - min(xact_start)) FROM pg_stat_activity
-        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
-          AND (backend_xmin IS NOT NULL OR backend_xid IS NOT NULL)),
-       pg_total_relation_size(oid),
-       pg_stat_get_dead_tuples(oid),
+SELECT pg_total_relation_size(oid) AS table_bytes,
+       pg_stat_get_dead_tuples(oid) AS dead_rows,
        pg_has_role(relowner, 'USAGE')
-           OR (SELECT pg_has_role(datdba, 'USAGE') FROM pg_database WHERE datname = current_database()),
-       current_setting('fsync')::boolean,
-       current_setting('full_page_writes')::boolean,
-       current_setting('synchronous_commit')
+           OR (SELECT pg_has_role(datdba, 'USAGE') FROM pg_database WHERE datname = current_database()) AS may_vacuum,
+       current_setting('fsync')::boolean AS fsync,
+       current_setting('full_page_writes')::boolean AS full_page_writes,
+       current_setting('synchronous_commit') AS synchronous_commit,
+       (SELECT {fn_micros}(now() - min(expires_at)) FROM {table_leases} WHERE expires_at < now()) AS overdue_micros
 FROM pg_class WHERE oid = '{table}'::regclass

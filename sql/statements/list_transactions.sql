@@ -1,11 +1,11 @@
-SELECT t.since || ' ' || t.xid, t.xid, t.transaction_id, t.row_count, t.status, t.owner, t.since,
-       {table_micros}(now() - timestamptz 'epoch') - t.since,
-       (SELECT {table_micros}(expires_at - now()) FROM {table_leases} WHERE xid = t.xid)
+SELECT t.since || ' ' || t.xid AS position, t.xid, t.transaction_id, t.row_count, t.status, t.owner,
+       t.since AS since_micros, {fn_micros}(now() - timestamptz 'epoch') - t.since AS age_micros,
+       (SELECT {fn_micros}(expires_at - now()) FROM {table_leases} WHERE xid = t.xid) AS lease_micros
 FROM (
     SELECT * FROM (
         SELECT coalesce(l.xid::text, '') COLLATE "C" AS xid, max(l.transaction_id) AS transaction_id,
                count(*) AS row_count, max(l.status)::integer AS status, max(l.owner) AS owner,
-               coalesce({table_micros}(min(l.since) - timestamptz 'epoch'), 0) AS since
+               coalesce({fn_micros}(min(l.since) - timestamptz 'epoch'), 0) AS since
         FROM {table} l
         WHERE $1 IS NULL OR l.xid = $1
         GROUP BY l.xid

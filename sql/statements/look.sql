@@ -1,1 +1,13 @@
-SELECT * FROM {table_look}($1, $2, $3, $4, $5, $6, $7, $8, $9)
+SELECT row_no, {holder}
+FROM {fn_look}(
+    p_session      => $1,
+    p_lock_timeout => $2,
+    p_needs_proof  => $3,
+    p_except       => $4,
+    p_claims_ms    => $5,
+    p_resources    => $6,
+    p_tables       => $7,
+    p_row_requests => $8,
+    p_row_tables   => $9,
+    p_row_pks      => $10,
+    p_max_holders  => $11)

@@ -1,1 +1,1 @@
-SELECT * FROM {table_open_session}($1, $2, $3)
+SELECT * FROM {fn_open_session}($1, $2, $3)

@@ -1,6 +1,10 @@
 //! The actor that takes batches to the store, and outcomes back to whoever sent the jobs.
 
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use actix::{
     Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message,
@@ -9,12 +13,12 @@ use actix::{
 
 use super::{Flush, Flushing, Uplink, locker::Locker, one_way};
 use crate::{
-    model::{Failure, Outcome},
+    model::{FailureKind, Outcome},
     schedule::{Backlog, Batch, Job, Work},
     store::Store,
 };
 
-/// How long a batch that hangs can keep a free lane idle, or a withdrawn job in the backlog with its
+/// How long a batch that hangs can keep a free connection idle, or a withdrawn job in the backlog with its
 /// xid's release waiting for it.
 const TICK: Duration = Duration::from_millis(50);
 
@@ -69,20 +73,22 @@ impl Dispatcher {
         let store = self.store.clone();
         let run = async move {
             let result = match batch.work() {
-                Work::Writes(writes) => store.write(&writes, batch.losses()).await,
-                Work::Looks(looks) => store.look(&looks, batch.losses()).await,
+                Work::Writes(writes) => store.batches.write(&writes, batch.attempt()).await,
+                Work::Looks(looks) => store.batches.look(&looks, batch.attempt()).await,
             };
             (batch, result)
         };
         ctx.spawn(run.into_actor(self).map(|(batch, result), this, ctx| {
             match &result {
-                Err(Failure::Rejected(cause)) => {
-                    tracing::warn!("the database rejected a batch: {cause}")
+                Err(failure)
+                    if matches!(failure.kind, FailureKind::Rejected | FailureKind::DiskFull) =>
+                {
+                    tracing::warn!("the database rejected a batch: {failure}")
                 }
                 Err(failure) => tracing::debug!("a batch failed: {failure}"),
                 Ok(_) => {}
             }
-            this.backlog.settle(batch, result);
+            this.backlog.settle(batch, result, Instant::now());
             this.flushing.request(ctx);
         }));
     }
@@ -107,7 +113,8 @@ impl Handler<Flush> for Dispatcher {
 
     fn handle(&mut self, _: Flush, ctx: &mut Context<Self>) {
         self.flushing.begin();
-        while let Some(batch) = self.backlog.next_batch() {
+        let now = Instant::now();
+        while let Some(batch) = self.backlog.next_batch(now) {
             self.send(batch, ctx);
         }
         for (sender, job, outcome) in self.backlog.take_finished() {

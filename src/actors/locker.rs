@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Resource,
-    schedule::{Command, Queue},
+    schedule::{Command, Holders, Queue},
 };
 
 /// It stops by itself once the manager and the jobs in flight have dropped its address.
@@ -27,8 +27,13 @@ pub(super) struct Locker {
 }
 
 impl Locker {
-    pub fn new(resource: Resource, manager: Uplink, dispatcher: Arc<Addr<Dispatcher>>) -> Self {
-        let queue = Queue::new(resource.clone());
+    pub fn new(
+        resource: Resource,
+        holders: Holders,
+        manager: Uplink,
+        dispatcher: Arc<Addr<Dispatcher>>,
+    ) -> Self {
+        let queue = Queue::new(resource.clone(), holders);
         Self { resource, queue, manager, dispatcher, flushing: Flushing::default(), alarm: None }
     }
 
@@ -59,7 +64,7 @@ impl Handler<Command> for Locker {
     type Result = ();
 
     fn handle(&mut self, command: Command, ctx: &mut Context<Self>) {
-        self.queue.obey(command);
+        self.queue.handle(command);
         self.flushing.request(ctx);
     }
 }

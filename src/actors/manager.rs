@@ -12,13 +12,13 @@ use tokio::sync::oneshot;
 use super::{
     Flush, Flushing, STOPPED, Uplink,
     dispatcher::{Dispatcher, Halt, Jobs, Settled},
-    janitor::Janitor,
+    janitor::{Janitor, Records},
     locker::Locker,
     one_way,
 };
 use crate::{
     Config, Error, Resource, SetupError, Xid,
-    schedule::{Effect, Ledger, Notice},
+    schedule::{Effect, Holders, Ledger, Notice},
     store::Store,
 };
 
@@ -70,6 +70,8 @@ pub(super) struct Crew {
     pub store: Arc<Store>,
     pub dispatcher: Arc<Addr<Dispatcher>>,
     janitor: Addr<Janitor>,
+    pub records: Records,
+    holders: Holders,
     /// Each with whether it has had work since the last retirement.
     pub lockers: HashMap<Resource, (Addr<Locker>, bool)>,
 }
@@ -94,17 +96,26 @@ impl LockManager {
         alive: Option<oneshot::Sender<()>>,
     ) -> Result<Addr<Self>, SetupError> {
         let store = Arc::new(Store::open(&config).await?);
-        tracing::info!(schema = config.schema, table = config.table, key_mode = %store.key_mode(), "coordinator started");
+        tracing::info!(schema = config.schema, table = config.table, key_mode = %store.key_mode, "coordinator started");
         Ok(Self::create(|ctx| {
             // Admission is the bound. A full mailbox would only reorder those who wait to get in.
             ctx.set_mailbox_capacity(0);
             let manager = Uplink(ctx.address().downgrade());
-            let ledger = Ledger::new(config.limits, store.key_mode());
+            let (holders, records) = (Holders::default(), Records::new());
+            let ledger = Ledger::new(config.limits, store.key_mode, holders.clone());
             let crew = Crew {
                 dispatcher: Arc::new(
                     Dispatcher::new(store.clone(), config.writers, manager.clone()).start(),
                 ),
-                janitor: Janitor { store: store.clone(), config, manager }.start(),
+                janitor: Janitor {
+                    store: store.clone(),
+                    config,
+                    manager,
+                    records: records.clone(),
+                }
+                .start(),
+                records,
+                holders,
                 lockers: HashMap::default(),
                 store,
             };
@@ -164,7 +175,7 @@ impl Handler<Flush> for LockManager {
             self.crew = None;
             self.awaiting_stop.clear();
         }
-        let Some(Crew { lockers, dispatcher, .. }) = &mut self.crew else { return };
+        let Some(Crew { lockers, dispatcher, holders, .. }) = &mut self.crew else { return };
         let mut jobs = vec![];
         for effect in effects {
             match effect {
@@ -174,7 +185,13 @@ impl Handler<Flush> for LockManager {
                         lockers.entry(resource).or_insert_with_key(|resource| {
                             let manager = Uplink(ctx.address().downgrade());
                             (
-                                Locker::new(resource.clone(), manager, dispatcher.clone()).start(),
+                                Locker::new(
+                                    resource.clone(),
+                                    holders.clone(),
+                                    manager,
+                                    dispatcher.clone(),
+                                )
+                                .start(),
                                 true,
                             )
                         });
@@ -215,7 +232,7 @@ impl Handler<Notices> for LockManager {
     type Result = ();
 
     fn handle(&mut self, Notices(resource, notices): Notices, ctx: &mut Context<Self>) {
-        notices.into_iter().for_each(|notice| self.ledger.hear(&resource, notice));
+        notices.into_iter().for_each(|notice| self.ledger.handle(&resource, notice));
         self.flush_soon(ctx);
     }
 }

@@ -125,11 +125,11 @@ macro_rules! questions {
 }
 
 questions! {
-    ListLocks => Page<Lock>: Store::list_locks,
-    ListTransactions => Page<Transaction>: Store::list_transactions,
-    ListAudit => Page<AuditEntry>: Store::list_audit,
-    Ping => (): async |store: &Store, _| store.ping().await,
-    GetHealth => Health: async |store: &Store, _| store.health().await,
+    ListLocks => Page<Lock>: async |store: &Store, request| store.listings.locks(request).await,
+    ListTransactions => Page<Transaction>: async |store: &Store, request| store.listings.transactions(request).await,
+    ListAudit => Page<AuditEntry>: async |store: &Store, request| store.listings.audit(request).await,
+    Ping => (): async |store: &Store, _| store.batches.ready().await,
+    GetHealth => Health: async |store: &Store, _| store.monitor.health().await,
 }
 
 impl Message for ListWaits {
@@ -160,6 +160,7 @@ impl Handler<GetStats> for LockManager {
                 idle_connections,
                 lockers,
                 expired_leases,
+                background_jobs: crew.records.jobs(),
                 ..self.ledger.stats()
             };
             (stats, crew.dispatcher.send(GetBatchSizes))

@@ -3,9 +3,12 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
-use rowlock::{Filter, Health, ListTransactions, Locks, Migration, Page, Transaction};
+use rowlock::{
+    BackgroundJob, Error, Filter, Health, ListTransactions, Locks, Migration, Page, Transaction,
+};
 use serde::Serialize;
 use serde_json::json;
+use tokio::time::{sleep, timeout};
 
 use super::{
     exit,
@@ -23,6 +26,15 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A hot row slows down badly once its dead versions have piled up for this long.
 const OLD_SNAPSHOT: Duration = Duration::from_secs(60);
+
+/// Or once this many have: a few seconds' worth.
+const MAX_VACUUM_LAG: u64 = 10_000;
+
+/// Longer than a sweep takes, and than the default grace after an outage.
+const OVERDUE_LEASE: Duration = Duration::from_secs(30);
+
+/// How long the background jobs get for their first run.
+const FIRST_RUN: Duration = Duration::from_secs(3);
 
 /// Several times what a busy table needs between two vacuums, and what a typical lock needs.
 const SPARE_BYTES: u64 = 256 << 20;
@@ -65,20 +77,75 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
     let locks = Locks::connect(config).await?;
     let old = ListTransactions::new(Filter::default().older_than(args.older_than)).limit(20);
-    let seen = tokio::try_join!(locks.health(), locks.list_transactions(old));
+    let (ready, health, old, jobs) = tokio::join!(
+        locks.ready(),
+        locks.health(),
+        locks.list_transactions(old),
+        jobs_after_first_run(&locks)
+    );
     locks.shutdown().await;
-    let (health, old) = seen?;
 
-    let mut findings = vec![old_locks(&health, &old, args.older_than)];
-    findings.extend(database(&health));
+    let mut findings = vec![locking(&ready), background_jobs(&jobs?)];
+    let mut old_transactions = vec![];
+    // What stops locking can stop these reads too, and the first finding then has the cause.
+    match (health, old) {
+        (Ok(health), Ok(old)) => {
+            findings.insert(0, old_locks(&health, &old, args.older_than));
+            findings.extend(database(&health));
+            old_transactions = old.items;
+        }
+        (Err(error), _) | (_, Err(error)) if ready.is_ok() => return Err(error.into()),
+        (Ok(health), Err(_)) => findings.extend(database(&health)),
+        (Err(_), _) => {}
+    }
     if args.json {
-        let old: Vec<_> = old.items.iter().map(as_json).collect();
+        let old: Vec<_> = old_transactions.iter().map(as_json).collect();
         output::print(&output::json(&json!({ "findings": findings, "old_transactions": old })))?;
     } else {
-        report(&findings, &old.items)?;
+        report(&findings, &old_transactions)?;
     }
     let is_well = findings.iter().all(|finding| finding.advice.is_none());
     Ok(if is_well { ExitCode::SUCCESS } else { exit::REFUSED.into() })
+}
+
+/// The doctor's own coordinator runs the jobs that every server does, and so meets their faults.
+async fn jobs_after_first_run(locks: &Locks) -> Result<Vec<BackgroundJob>, Error> {
+    // A vacuum falls due only after many releases.
+    let has_run = |job: &BackgroundJob| job.runs > 0 || job.name == "vacuum";
+    let first_run = async {
+        while locks.stats().await.is_ok_and(|stats| !stats.background_jobs.iter().all(has_run)) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(FIRST_RUN, first_run).await.ok();
+    Ok(locks.stats().await?.background_jobs)
+}
+
+fn locking(ready: &Result<(), Error>) -> Finding {
+    Finding {
+        check: "locking",
+        found: match ready {
+            Ok(()) => "a trial lock was taken and released".to_owned(),
+            Err(Error::Unavailable { cause, .. }) => cause.clone(),
+            Err(other) => other.to_string(),
+        },
+        advice: ready.is_err().then_some(
+            "No caller can take a lock until that is mended. If the database does not answer, see \
+             whether its synchronous standby is running.",
+        ),
+    }
+}
+
+fn background_jobs(jobs: &[BackgroundJob]) -> Finding {
+    let failure =
+        |job: &BackgroundJob| Some(format!("{} fails: {}", job.name, job.error.as_ref()?));
+    let failures: Vec<String> = jobs.iter().filter_map(failure).collect();
+    Finding {
+        check: "background jobs",
+        found: if failures.is_empty() { "none fails".to_owned() } else { failures.join("; ") },
+        advice: (!failures.is_empty())
+            .then_some("Until that is mended, leases do not lapse or old records pile up."),
+    }
 }
 
 fn old_locks(health: &Health, old: &Page<Transaction>, age: Duration) -> Finding {
@@ -95,7 +162,7 @@ fn old_locks(health: &Health, old: &Page<Transaction>, age: Duration) -> Finding
     }
 }
 
-fn database(health: &Health) -> [Finding; 6] {
+fn database(health: &Health) -> [Finding; 7] {
     let finding = |check, found: &str, is_problem: bool, advice| Finding {
         check,
         found: found.to_owned(),
@@ -103,13 +170,26 @@ fn database(health: &Health) -> [Finding; 6] {
     };
     let on_off = |is_on| if is_on { "on" } else { "off" };
     let megabytes = health.table_bytes as f64 / 1e6;
+    let vacuum_blocker = health.vacuum_blocker.as_ref().map(|blocker| {
+        let age = span(health.oldest_snapshot.unwrap_or_default());
+        format!("{blocker}, for at least {age} and {}", counted(health.vacuum_lag, "transaction"))
+    });
+    let overdue_lease =
+        health.overdue_lease.map(|overdue| format!("one lapsed {} ago", span(overdue)));
     [
         finding(
+            "overdue leases",
+            overdue_lease.as_deref().unwrap_or("none"),
+            health.overdue_lease > Some(OVERDUE_LEASE),
+            "No coordinator has ended it. See whether one is running and what its log says, and \
+             whether an open transaction in pg_stat_activity has locked that transaction's rows.",
+        ),
+        finding(
             "oldest snapshot",
-            &health.oldest_snapshot.map_or("none".to_owned(), span),
-            health.oldest_snapshot > Some(OLD_SNAPSHOT),
-            "It keeps released rows from being vacuumed, which slows hot rows. Find it in \
-             pg_stat_activity by xact_start and end it, and give rowlock a database of its own.",
+            vacuum_blocker.as_deref().unwrap_or("none"),
+            health.oldest_snapshot > Some(OLD_SNAPSHOT) || health.vacuum_lag > MAX_VACUUM_LAG,
+            "It keeps released rows from being vacuumed, which slows hot rows. End that session or \
+             drop that slot, and give rowlock a PostgreSQL cluster of its own.",
         ),
         finding(
             "table bloat",

@@ -1,4 +1,4 @@
-//! `rowlock migrate`: adopts Seata's table, or changes the key mode of an empty one.
+//! `rowlock migrate`: upgrades the tables, adopts Seata's, or changes the key mode of an empty one.
 
 use std::process::ExitCode;
 
@@ -25,12 +25,18 @@ pub struct Args {
     /// Print the SQL, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Also drop the stored functions of every other release, once none of them runs any more
+    #[arg(long)]
+    drop_old_functions: bool,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let settings = Settings::load(args.flags)?;
     let migration = Migration::plan(settings.running_config()?).await;
-    let migration = migration.map_err(|error| settings.blame(error))?;
+    let mut migration = migration.map_err(|error| settings.blame(error))?;
+    if args.drop_old_functions {
+        migration = migration.drop_old_functions();
+    }
     if let Some(warning) = migration.warning() {
         output::note(&format!("warning: {warning}"));
     }

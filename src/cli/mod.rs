@@ -46,7 +46,7 @@ enum Command {
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Args),
 
-    /// Adopt Seata's lock table with its locks, or change the key mode of an empty table
+    /// Upgrade the tables, adopt Seata's with its locks, or change the key mode of an empty table
     #[command(after_help = migrate::EXAMPLES)]
     Migrate(migrate::Args),
 

@@ -135,6 +135,11 @@ impl Error {
         Self::Invalid { field, problem: problem.into() }
     }
 
+    pub(crate) fn unstorable(field: &'static str, cause: &str) -> Self {
+        let problem = format!("the database cannot store it, since it is not in UTF8: {cause}");
+        Self::invalid(field, problem)
+    }
+
     pub(crate) fn unavailable(cause: impl Into<String>) -> Self {
         Self::Unavailable { cause: cause.into() }
     }
@@ -185,12 +190,14 @@ pub enum CloseReason {
     Expired,
     /// An operator released it, and its locks are gone.
     Forced,
+    /// A newer release closed it, for a reason that this one does not know.
+    Unknown,
 }
 
 impl CloseReason {
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
-        let all = [Self::Rollbacking, Self::Released, Self::Expired, Self::Forced];
-        all.into_iter().find(|reason| reason.to_string() == name)
+    pub(crate) fn from_name(name: &str) -> Self {
+        let known = [Self::Rollbacking, Self::Released, Self::Expired, Self::Forced];
+        known.into_iter().find(|reason| reason.to_string() == name).unwrap_or(Self::Unknown)
     }
 
     fn explained(self) -> &'static str {
@@ -199,6 +206,7 @@ impl CloseReason {
             Self::Released => "it was released with close",
             Self::Expired => "its lease lapsed and its locks were released",
             Self::Forced => "an operator released its locks",
+            Self::Unknown => "a newer release of rowlock has ended it",
         }
     }
 }
@@ -210,6 +218,7 @@ impl fmt::Display for CloseReason {
             Self::Released => "released",
             Self::Expired => "expired",
             Self::Forced => "forced",
+            Self::Unknown => "unknown",
         })
     }
 }

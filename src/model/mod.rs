@@ -23,7 +23,7 @@ pub use request::{
     Renew,
 };
 pub use rows::{KeyMode, Rows};
-pub use stats::{Health, Stats};
+pub use stats::{BackgroundJob, Health, Stats};
 
 pub(crate) use answer::{Answer, FromAnswer, MAX_HOLDERS};
 pub(crate) use limits::Limits;
@@ -32,4 +32,6 @@ pub(crate) use mask::{MASK, mask};
 pub(crate) use request::Request;
 pub(crate) use rows::Row;
 pub(crate) use text::Shown;
-pub(crate) use work::{Failure, Holder, Look, MAX_BATCH_ROWS, Outcome, Write};
+pub(crate) use work::{
+    Attempt, Failure, FailureKind, Holder, Look, MAX_BATCH_ROWS, Outcome, Write,
+};

@@ -261,6 +261,29 @@ impl Request {
         }
     }
 
+    /// The refusal of a request that has a character which the database's encoding lacks.
+    pub fn unstorable(&self, cause: &str) -> Error {
+        let mut fields = vec![("xid", self.xid().map_or("", Xid::as_str))];
+        if let Some((resource, _)) = self.rows() {
+            fields.push(("resource_id", resource.unmasked()));
+        }
+        match self {
+            Self::Acquire(acquire) => {
+                fields.push(("owner", acquire.owner.as_deref().unwrap_or("")))
+            }
+            Self::ForceRelease(order) => {
+                fields.extend([("operator", &*order.operator), ("reason", &*order.reason)]);
+            }
+            _ => {}
+        }
+        // In every language, PostgreSQL's message gives the character as bytes: `0xe2 0x80 0x99`.
+        let byte = |text: &str| u8::from_str_radix(text.get(..2)?, 16).ok();
+        let bytes: Vec<u8> = cause.split("0x").skip(1).filter_map(byte).collect();
+        let character = String::from_utf8_lossy(&bytes);
+        let at_fault = fields.into_iter().find(|(_, text)| text.contains(&*character));
+        Error::unstorable(at_fault.map_or("rows", |(field, _)| field), cause)
+    }
+
     pub fn row_count(&self) -> usize {
         self.rows().map_or(0, |(_, rows)| rows.len())
     }

@@ -27,6 +27,22 @@ pub struct Stats {
     pub batch_sizes: Vec<u64>,
     /// The requests in all of those batches.
     pub batched_requests: u64,
+    /// How its work in the background is going.
+    pub background_jobs: Vec<BackgroundJob>,
+}
+
+/// Work that every coordinator does again and again, without being asked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BackgroundJob {
+    /// `expire_leases`, `forget_closures` or `vacuum`.
+    pub name: &'static str,
+    /// How often it has run.
+    pub runs: u64,
+    /// How many of the latest runs have failed, with no success since.
+    pub failures: u64,
+    /// Why the last run failed, if it did.
+    pub error: Option<String>,
 }
 
 /// The state of the lock table and of its database.
@@ -37,9 +53,16 @@ pub struct Health {
     pub locks: u64,
     /// The age of the oldest lock, as of the same count.
     pub oldest_lock: Option<Duration>,
-    /// The age of the oldest transaction that keeps vacuum from removing dead rows, among those
-    /// that this database user may see.
+    /// The age of the `vacuum_blocker`. Where PostgreSQL does not tell it, this is for how long this
+    /// coordinator has seen it.
     pub oldest_snapshot: Option<Duration>,
+    /// The oldest thing in the cluster that keeps vacuum from removing dead rows, in words: a
+    /// transaction, a snapshot, a standby or a replication slot.
+    pub vacuum_blocker: Option<String>,
+    /// How many transactions have begun since the `vacuum_blocker`. Their dead rows all stay.
+    pub vacuum_lag: u64,
+    /// How long ago the oldest lease lapsed that has yet to be ended.
+    pub overdue_lease: Option<Duration>,
     /// The size of the table with its indexes.
     pub table_bytes: u64,
     /// PostgreSQL's estimate of the deleted rows that await vacuum.

@@ -1,6 +1,14 @@
 //! What the scheduler asks of the store, and what it hears back.
 
-use super::{Answer, Error, Lock, Request, Resource, Row};
+use std::time::Duration;
+
+use super::{
+    answer::{Answer, Lock},
+    error::Error,
+    ids::{Resource, Xid},
+    request::Request,
+    rows::Row,
+};
 
 /// The rows of one batch: about 20 ms of work. A request with more travels alone, and is told of
 /// no more holders than this.
@@ -20,9 +28,11 @@ pub(crate) struct Write<'a> {
 pub(crate) struct Look {
     pub rows: Vec<(Resource, Row)>,
     /// Rows held by this xid are left out.
-    pub except: Option<super::Xid>,
+    pub except: Option<Xid>,
     /// For so long, other coordinators should know that this one waits for the held rows.
-    pub claim: Option<std::time::Duration>,
+    pub claim: Option<Duration>,
+    /// Whether a caller's answer rests on it, so that it must be shown to come from the primary.
+    pub needs_proof: bool,
 }
 
 /// A lock on the row at `index` of a request or a look.
@@ -49,26 +59,6 @@ pub(crate) enum Outcome {
     Dropped,
 }
 
-/// Why a whole batch has no outcomes.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub(crate) enum Failure {
-    /// It was rolled back because some request in it met a lock, or a limit, in PostgreSQL.
-    #[error("{0}")]
-    Stalled(String),
-    /// It was rolled back by an error that one request may have caused.
-    #[error("{0}")]
-    Rejected(String),
-    /// It was rolled back for a reason that a second try will not meet.
-    #[error("{0}")]
-    Interrupted(String),
-    /// It was not sent, because there is no connection.
-    #[error("{0}")]
-    Unreachable(String),
-    /// It may have committed. Its transaction has provably ended, and can never start again.
-    #[error("{0}")]
-    Lost(String),
-}
-
 impl Outcome {
     /// The answer of a job that is over. One that was dropped has none.
     pub fn into_answer(self) -> Option<Result<Answer, Error>> {
@@ -77,5 +67,54 @@ impl Outcome {
             Self::Dropped => None,
             other => unreachable!("{other:?} does not end a job"),
         }
+    }
+}
+
+/// The terms on which a batch is sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attempt {
+    /// How long it waits for another session's lock before it fails as [`FailureKind::Stalled`].
+    pub lock_timeout: Duration,
+    /// If not, it fails as [`FailureKind::TooManyRows`] on an xid that holds very many rows.
+    pub may_be_large: bool,
+    /// How often a reply for its requests has been lost before.
+    pub lost_replies: u32,
+}
+
+/// Why a whole batch has no outcomes.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{cause}")]
+pub(crate) struct Failure {
+    pub kind: FailureKind,
+    pub cause: String,
+}
+
+/// After every kind but the last, the batch has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum FailureKind {
+    /// Some request in it met a lock, or a limit, in PostgreSQL.
+    Stalled,
+    /// It frees or marks too many rows to be shared.
+    TooManyRows,
+    /// Some request in it has a character that the database's encoding lacks.
+    Unstorable,
+    DiskFull,
+    /// It met any other error, which one request may have caused.
+    Rejected,
+    /// Its connection is no longer fit for use, and another will do.
+    Interrupted,
+    /// It was not sent, because there is no connection.
+    Unreachable,
+    /// It may have committed.
+    Lost,
+}
+
+impl FailureKind {
+    pub fn because(self, cause: impl Into<String>) -> Failure {
+        Failure { kind: self, cause: cause.into() }
+    }
+
+    pub fn breaks_connection(self) -> bool {
+        matches!(self, Self::Interrupted | Self::Lost)
     }
 }

@@ -3,71 +3,101 @@
 use std::sync::Arc;
 
 use super::ticket::{Id, Ticket};
-use crate::model::{Answer, Error, Look, Request, Row, Xid};
+use crate::model::{Answer, Error, Look, Resource, Row, Xid};
+
+/// What the ledger wants done.
+pub(crate) enum Effect {
+    Tell(Resource, Command),
+    /// The job's outcome goes back to the ledger.
+    Submit(Job),
+}
 
 /// From the ledger to one resource's queue.
 pub(crate) enum Command {
-    /// An acquire or a check whose turn within its xid has come.
+    /// Take on this acquire or check.
     Admit(Arc<Ticket>),
-    /// The request has been withdrawn, or its xid closed: look at it again.
-    Review(Id),
+    /// This request is no longer wanted.
+    Withdraw(Id),
     /// Send this release together with the next waiters for `rows`, which its xid holds.
     Handoff { release: Arc<Ticket>, rows: Vec<Row> },
     /// A release has committed, so the xid may have let go of these rows.
     Released { xid: Xid, rows: Vec<Row> },
-    /// What is believed about these rows may be out of date.
-    Doubt(Vec<Row>),
+    /// What is believed about these rows may be out of date, so read them again.
+    Refresh(Vec<Row>),
 }
 
 /// From a queue to the ledger.
 pub(crate) enum Notice {
     /// The request has left the queue: with its answer, or with none if it was withdrawn.
-    Done(Id, Option<Result<Answer, Error>>),
+    Finished(Id, Option<Result<Answer, Error>>),
     /// The request has started to wait.
     Waiting(Id),
-    /// Who is now believed to hold a contended row.
-    Holder(Row, Option<Xid>),
+    /// The acquire is held up by someone's open transaction, whether or not it may wait.
+    Stalled(Id),
+    /// A row that requests wait for is believed to have this new holder.
+    NewHolder(Row, Xid),
 }
 
-/// A write or a look for the backlog. It comes back to its sender with its outcome.
+/// A write or a read for the backlog. It comes back to its sender with its outcome.
+///
+/// `asked` is the queue's count of events when it sent the job.
 pub(crate) enum Job {
-    Write {
-        ticket: Arc<Ticket>,
-        gives_way: bool,
-        /// It should share a batch with the job before it.
-        follows: bool,
-        /// It is likely to stall, so it must not share one.
-        alone: bool,
-    },
-    Look {
-        look: Look,
-        /// The request that it is for. A probe has none.
-        ticket: Option<Arc<Ticket>>,
-        /// The sender's count of events when it asked.
-        asked: u64,
-    },
+    /// One attempt of an acquire.
+    Acquire { ticket: Arc<Ticket>, gives_way: bool, company: Company },
+    /// A release, a mark or a renewal.
+    Update(Arc<Ticket>),
+    /// Reads the holders for a check, or for an acquire that is about to be refused.
+    Look { ticket: Arc<Ticket>, look: Look, asked: u64 },
+    /// Reads the holders of rows that requests wait for.
+    Probe { look: Look, asked: u64 },
+    /// Reads the holders in a cycle of waiters, before one of them is refused.
+    ConfirmCycle(Look),
+}
+
+/// What a queue knows about the batch that an acquire should join.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Company {
+    Any,
+    /// The release that was sent just before it frees its rows.
+    Release,
+    /// Another acquire has stalled on one of its rows.
+    Suspect,
+    /// It has stalled before.
+    Stalled,
 }
 
 impl Job {
-    pub fn write(ticket: Arc<Ticket>) -> Self {
-        Self::Write { ticket, gives_way: false, follows: false, alone: false }
-    }
-
     pub fn ticket(&self) -> Option<&Arc<Ticket>> {
         match self {
-            Self::Write { ticket, .. } => Some(ticket),
-            Self::Look { ticket, .. } => ticket.as_ref(),
+            Self::Acquire { ticket, .. } | Self::Update(ticket) | Self::Look { ticket, .. } => {
+                Some(ticket)
+            }
+            Self::Probe { .. } | Self::ConfirmCycle(_) => None,
+        }
+    }
+
+    /// The ticket of a job that writes.
+    pub fn writer(&self) -> Option<&Arc<Ticket>> {
+        match self {
+            Self::Acquire { ticket, .. } | Self::Update(ticket) => Some(ticket),
+            Self::Look { .. } | Self::Probe { .. } | Self::ConfirmCycle(_) => None,
         }
     }
 
     pub fn row_count(&self) -> usize {
         match self {
-            Self::Write { ticket, .. } => ticket.request.row_count(),
-            Self::Look { look, .. } => look.rows.len(),
+            Self::Acquire { ticket, .. } | Self::Update(ticket) => ticket.request.row_count(),
+            Self::Look { look, .. } | Self::Probe { look, .. } | Self::ConfirmCycle(look) => {
+                look.rows.len()
+            }
         }
     }
 
     pub fn is_acquire(&self) -> bool {
-        matches!(self, Self::Write { ticket, .. } if matches!(ticket.request, Request::Acquire(_)))
+        matches!(self, Self::Acquire { .. })
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.ticket().is_none_or(|ticket| ticket.is_wanted())
     }
 }

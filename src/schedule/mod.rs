@@ -5,24 +5,26 @@
 //!  answer ◀─        ◀─ Notice ──       ◀─ Outcome ─      ◀─ Outcomes ─
 //! ```
 //!
-//! Nothing here grants or refuses from memory. What is believed about holders only chooses what to
-//! ask the table next, so a wrong belief costs time and never exclusion.
+//! The three parts share two things: each request's [`ticket`], which says where in its life the
+//! request is, and the [`holders`] of the rows that requests wait for. [`route`] says which way a
+//! request travels.
+//!
+//! Nothing here grants or refuses a row from memory. What is believed about holders only chooses
+//! what to ask the table next, so a wrong belief costs time and never exclusion.
 
-mod allowance;
 mod backlog;
-mod cycles;
+mod holders;
 mod ledger;
-mod lines;
 mod messages;
-mod order;
-mod probe;
 mod queue;
+mod route;
 #[cfg(test)]
 mod simulation;
 mod ticket;
 
 pub(crate) use backlog::{Backlog, Batch, Work};
-pub(crate) use ledger::{Effect, Ledger};
-pub(crate) use messages::{Command, Job, Notice};
+pub(crate) use holders::Holders;
+pub(crate) use ledger::Ledger;
+pub(crate) use messages::{Command, Effect, Job, Notice};
 pub(crate) use queue::Queue;
 pub(crate) use ticket::Caller;

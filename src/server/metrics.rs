@@ -161,6 +161,14 @@ fn encode_stats(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Resu
         ConstCounter::new(value).encode(counter)?;
     }
 
+    let help = "The latest runs of a background job that failed, with no success since.";
+    let mut failures =
+        encoder.encode_descriptor("background_failures", help, None, MetricType::Gauge)?;
+    for job in &stats.background_jobs {
+        let labels = [("task", job.name)];
+        ConstGauge::new(job.failures as f64).encode(failures.encode_family(&labels)?)?;
+    }
+
     let bounds = (0..).map(|exponent| 2_f64.powi(exponent));
     let buckets: Vec<_> =
         bounds.zip(stats.batch_sizes.iter().copied()).chain([(f64::INFINITY, 0)]).collect();
@@ -184,6 +192,16 @@ fn encode_health(encoder: &mut DescriptorEncoder<'_>, health: &Health) -> fmt::R
             "oldest_snapshot_age_seconds",
             "The age of the oldest transaction that holds back vacuum.",
             seconds(health.oldest_snapshot),
+        ),
+        (
+            "vacuum_lag_transactions",
+            "The transactions since the oldest one that holds back vacuum.",
+            health.vacuum_lag as f64,
+        ),
+        (
+            "overdue_lease_seconds",
+            "How long ago the oldest lease lapsed that has yet to be ended.",
+            seconds(health.overdue_lease),
         ),
         ("table_bytes", "The size of the lock table with its indexes.", health.table_bytes as f64),
         ("dead_rows", "Deleted rows that await vacuum, as estimated.", health.dead_rows as f64),

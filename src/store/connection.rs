@@ -7,124 +7,186 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use foldhash::HashMap;
-use tokio::{task::AbortHandle, time::timeout};
+use futures_util::future::{OptionFuture, join4};
+use tokio::{runtime::Handle, task::AbortHandle, time::timeout};
 use tokio_postgres::{
     AsyncMessage, Client, Row, Statement,
-    error::{Severity, SqlState},
     types::{ToSql, Type},
 };
 
 use super::{
-    connect::{Canceller, Link},
-    error::describe,
-    migration::FORMAT_VERSION,
-    pool::Shared,
+    connect::{Canceller, Link, Socket},
+    error::{classify, describe},
+    sql::{FORMAT_VERSION, Sql},
 };
-use crate::model::Failure;
+use crate::model::{Failure, FailureKind, KeyMode};
 
-/// What `apply` and `look` raise on a connection whose session row has gone.
-const SESSION_ENDED: &str = "RL001";
+/// A cancel that has not got through by then is on its way to a host that has gone.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Arguments<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
+/// What every session of one coordinator is opened with.
+pub(super) struct Session {
+    sql: Arc<Sql>,
+    key_mode: KeyMode,
+    coordinator: i64,
+}
+
+impl Session {
+    pub fn new(sql: Arc<Sql>, key_mode: KeyMode) -> Self {
+        Self { sql, key_mode, coordinator: random_id() }
+    }
+}
+
 pub(super) struct Connection {
+    /// The id of its row in the table of sessions.
     pub session: i64,
     pub client: Client,
+    pub opened: Instant,
+    pub state: State,
+    backend: Backend,
+    sql: Arc<Sql>,
     socket: AbortHandle,
     canceller: Canceller,
-    shared: Arc<Shared>,
-    /// `None` until it has a session.
-    generation: Option<u64>,
-    /// `None` behind a pooler, which would mix named statements up between its clients.
-    prepared: Option<HashMap<String, Statement>>,
-    /// Set while a statement runs. Dropping a query does not cancel it, so it stays set then.
-    busy: bool,
+    cancels_if_dropped: bool,
     /// The server has reported a commit as done that its standby did not confirm.
-    unconfirmed: Arc<AtomicBool>,
+    is_unconfirmed: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum State {
+    Idle,
+    /// A statement is running. Dropping its future does not stop it, so the state then stays.
+    Busy,
+    /// The server has gone, or is no longer the primary.
+    Broken,
+}
+
+enum Backend {
+    /// It is ours alone, so settings and prepared statements last.
+    Own { prepared: HashMap<String, Statement> },
+    /// A pooler lends one out for each transaction, and nothing may be left behind in it. `origin`
+    /// identifies the database on which the session was opened.
+    Pooled { origin: Option<i64> },
 }
 
 impl Connection {
-    pub async fn open(link: Link, shared: &Arc<Shared>) -> Result<Self, String> {
-        let Shared { address, sql, coordinator, .. } = &**shared;
-        let Link { client, mut socket, canceller, application_name: name } = link;
-        let unconfirmed = Arc::new(AtomicBool::new(false));
-        let warned = unconfirmed.clone();
-        let socket = tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
-                // The text depends on the server's language, and the name of the routine does not.
-                if let AsyncMessage::Notice(notice) = message
-                    && notice.routine() == Some("SyncRepWaitForLSN")
-                {
-                    warned.store(true, Relaxed);
-                }
-            }
-        });
-        let (session, socket) = (random_id(), socket.abort_handle());
+    /// Opens a session. With `awaits_standby`, that succeeds only on a primary that can commit.
+    pub async fn open(link: Link, session: &Session, awaits_standby: bool) -> Result<Self, String> {
+        let is_unconfirmed = Arc::new(AtomicBool::new(false));
         let mut connection = Self {
-            session,
-            client,
-            socket,
-            canceller,
-            shared: shared.clone(),
-            generation: None,
-            prepared: None,
-            busy: false,
-            unconfirmed,
+            session: random_id(),
+            client: link.client,
+            opened: Instant::now(),
+            state: State::Idle,
+            backend: Backend::Pooled { origin: None },
+            sql: session.sql.clone(),
+            socket: tokio::spawn(drive(link.socket, is_unconfirmed.clone())).abort_handle(),
+            canceller: link.canceller,
+            cancels_if_dropped: false,
+            is_unconfirmed,
         };
-
-        let failed = |failure: Failure| failure.to_string();
-        let configured =
-            connection.query(&sql.configure, &[(&name, Type::TEXT)]).await.map_err(failed)?;
-        connection.prepared = configured[0].get::<_, bool>(0).then(HashMap::default);
-        let has_rivals = address.has_several_hosts();
-        let arguments: &Arguments =
-            &[(&session, Type::INT8), (coordinator, Type::INT8), (&has_rivals, Type::BOOL)];
-        // A backend that awaits its standby does not notice that its client has left, so without the
-        // cancel every connect that timed out would leave one behind.
-        let meta =
-            &connection.query_or_cancel(&sql.open_session, arguments).await.map_err(failed)?[0];
-        let (version, mode): (i32, &str) = (meta.get(0), meta.get(1));
-        if version != FORMAT_VERSION || mode != connection.shared.key_mode.to_string() {
-            return Err(format!(
-                "the table is now format {version} in key mode {mode}; restart this coordinator"
-            ));
-        }
-        connection.generation = Some(shared.generation());
+        let opened = async {
+            connection.configure(link.application_name.as_deref()).await?;
+            connection.open_session(session, awaits_standby).await
+        };
+        opened.await.map_err(|failure| failure.cause)?;
+        connection.opened = Instant::now();
         Ok(connection)
     }
 
-    fn is_current(&self) -> bool {
-        self.generation == Some(self.shared.generation())
+    async fn configure(&mut self, application_name: Option<&str>) -> Result<(), Failure> {
+        let sql = self.sql.clone();
+        let name: &Arguments = &[(&application_name, Type::TEXT)];
+        let is_direct: bool = self.query_bare(&sql.is_direct, name).await?[0].get(0);
+        if is_direct {
+            self.query_bare(&sql.configure, &[]).await?;
+            self.backend = Backend::Own { prepared: HashMap::default() };
+        }
+        Ok(())
     }
 
-    pub fn is_usable(&self) -> bool {
-        !self.busy && !self.client.is_closed() && self.is_current()
+    async fn open_session(
+        &mut self,
+        session: &Session,
+        awaits_standby: bool,
+    ) -> Result<(), Failure> {
+        let id = self.session;
+        let arguments: &Arguments =
+            &[(&id, Type::INT8), (&session.coordinator, Type::INT8), (&awaits_standby, Type::BOOL)];
+        let found = &self.cancellable().query(&session.sql.open_session, arguments).await?[0];
+
+        let (version, key_mode): (i32, &str) = (found.get("version"), found.get("key_mode"));
+        if version != FORMAT_VERSION || key_mode != session.key_mode.to_string() {
+            return Err(FailureKind::Rejected.because(format!(
+                "the table is now format {version} in key mode {key_mode}; restart this coordinator"
+            )));
+        }
+        if let Some(fence) = found.get::<_, Option<i64>>("advanced_fence") {
+            tracing::info!(
+                fence,
+                "the database has been restarted, restored or replaced, so fences jump ahead"
+            );
+        }
+        if let Backend::Pooled { origin } = &mut self.backend {
+            *origin = found.get("origin");
+        }
+        Ok(())
     }
 
-    /// One round trip. The statement is unnamed, so a pooler may move it to any backend.
+    /// Has the server stop the next statement if its future is dropped. A backend that awaits its
+    /// standby does not notice that its client has left, so every timeout would leave one behind.
+    pub fn cancellable(&mut self) -> &mut Self {
+        self.cancels_if_dropped = true;
+        self
+    }
+
+    /// Runs a statement in a transaction of its own at the level `read committed`, in one round trip.
     pub async fn query(
         &mut self,
         sql: &str,
         arguments: &Arguments<'_>,
     ) -> Result<Vec<Row>, Failure> {
-        self.busy = true;
-        let result = self.client.query_typed(sql, arguments).await;
+        let Backend::Pooled { origin } = self.backend else {
+            return self.query_bare(sql, arguments).await;
+        };
+        self.state = State::Busy;
+        let client = &self.client;
+        let check_origin = origin.map(async |origin| {
+            client.query_typed(&self.sql.require_origin, &[(&origin, Type::INT8)]).await
+        });
+        // Statements are sent when they are first polled, so these four travel together.
+        let (begun, checked, rows, committed) = join4(
+            client.batch_execute("BEGIN ISOLATION LEVEL READ COMMITTED"),
+            OptionFuture::from(check_origin),
+            client.query_typed(sql, arguments),
+            client.batch_execute("COMMIT"),
+        )
+        .await;
+        let result = match begun.and(committed) {
+            // Whatever went wrong with these two, it proves nothing about the statement between.
+            Err(error) => Err(FailureKind::Lost.because(describe(&error))),
+            Ok(()) => checked.transpose().and(rows).map_err(classify),
+        };
         self.conclude(result)
     }
 
     /// Like `query`, but parsed only once where the backend is ours alone. That saves a lone
     /// caller a sixth of its time.
-    pub async fn query_often(
+    pub async fn query_prepared(
         &mut self,
         sql: &str,
         arguments: &Arguments<'_>,
     ) -> Result<Vec<Row>, Failure> {
-        let Some(prepared) = &mut self.prepared else { return self.query(sql, arguments).await };
-        self.busy = true;
+        let Backend::Own { prepared } = &mut self.backend else {
+            return self.query(sql, arguments).await;
+        };
+        self.state = State::Busy;
         let (values, types): (Vec<_>, Vec<_>) = arguments.iter().cloned().unzip();
         let run = async {
             if !prepared.contains_key(sql) {
@@ -132,88 +194,63 @@ impl Connection {
             }
             self.client.query(&prepared[sql], &values).await
         };
-        let result = run.await;
+        let result = run.await.map_err(classify);
         self.conclude(result)
     }
 
-    /// Like `query`, but dropping the future also stops the server's work.
-    pub async fn query_or_cancel(
+    /// Runs a statement with no `BEGIN` before it, as `VACUUM` demands.
+    pub async fn query_bare(
         &mut self,
         sql: &str,
         arguments: &Arguments<'_>,
     ) -> Result<Vec<Row>, Failure> {
-        let mut cancel = Cancel(Some(self.canceller.clone()));
-        let result = self.query(sql, arguments).await;
-        cancel.0 = None;
-        result
+        self.state = State::Busy;
+        let result = self.client.query_typed(sql, arguments).await;
+        self.conclude(result.map_err(classify))
     }
 
-    fn conclude(
-        &mut self,
-        result: Result<Vec<Row>, tokio_postgres::Error>,
-    ) -> Result<Vec<Row>, Failure> {
-        let result = result.map_err(|error| classify(&error));
-        if self.unconfirmed.load(Relaxed) {
-            return Err(Failure::Lost(
-                "the synchronous standby did not confirm the commit".to_owned(),
-            ));
+    fn conclude(&mut self, result: Result<Vec<Row>, Failure>) -> Result<Vec<Row>, Failure> {
+        self.cancels_if_dropped = false;
+        if self.is_unconfirmed.load(Relaxed) {
+            let cause = "the synchronous standby did not confirm the commit";
+            return Err(FailureKind::Lost.because(cause));
         }
-        match result {
-            Err(Failure::Lost(_) | Failure::Interrupted(_)) if self.is_current() => {
-                self.shared.distrust()
-            }
-            // Its generation has been replaced already.
-            Err(Failure::Lost(_) | Failure::Interrupted(_)) => {}
-            _ => self.busy = false,
-        }
+        self.state = match &result {
+            Err(failure) if failure.kind.breaks_connection() => State::Broken,
+            _ => State::Idle,
+        };
         result
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        // A healthy connection says goodbye by itself. One with a statement out would wait for its reply.
-        if self.busy {
+        // An idle connection says goodbye by itself. One with a statement out would wait for its reply.
+        if self.state != State::Idle {
             self.socket.abort();
         }
-    }
-}
-
-/// Cancels a statement when dropped.
-struct Cancel(Option<Canceller>);
-
-impl Drop for Cancel {
-    fn drop(&mut self) {
-        if let (Some(canceller), Ok(runtime)) =
-            (self.0.take(), tokio::runtime::Handle::try_current())
+        if self.cancels_if_dropped
+            && let Ok(runtime) = Handle::try_current()
         {
-            runtime.spawn(timeout(Duration::from_secs(2), canceller.cancel()));
+            runtime.spawn(timeout(CANCEL_TIMEOUT, self.canceller.clone().cancel()));
         }
     }
 }
 
-fn classify(error: &tokio_postgres::Error) -> Failure {
-    let cause = describe(error);
-    // Only an ERROR from PostgreSQL itself proves a rollback. A pooler reports a lost server in class 08.
-    let rolled_back = error.as_db_error().filter(|db| {
-        db.parsed_severity() == Some(Severity::Error) && !db.code().code().starts_with("08")
-    });
-    match rolled_back.map(|db| db.code().clone()) {
-        None => Failure::Lost(cause),
-        Some(
-            SqlState::LOCK_NOT_AVAILABLE
-            | SqlState::T_R_DEADLOCK_DETECTED
-            | SqlState::QUERY_CANCELED
-            // This is also how the shared table of locks says that it is full.
-            | SqlState::OUT_OF_MEMORY,
-        ) => Failure::Stalled(cause),
-        Some(SqlState::READ_ONLY_SQL_TRANSACTION) => Failure::Interrupted(cause),
-        Some(code) if code.code() == SESSION_ENDED => Failure::Interrupted(cause),
-        Some(_) => Failure::Rejected(cause),
+/// Moves the connection's bytes, and looks out for the warning with which PostgreSQL reports a
+/// commit as done after its wait for the standby was cancelled.
+async fn drive(mut socket: Socket, is_unconfirmed: Arc<AtomicBool>) {
+    while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
+        // The text depends on the server's language, and the name of the routine does not.
+        if let AsyncMessage::Notice(notice) = message
+            && notice.routine() == Some("SyncRepWaitForLSN")
+        {
+            is_unconfirmed.store(true, Relaxed);
+        }
     }
 }
 
 /// Random and not counted, because a counter can repeat itself after a failover.
-pub(super) fn random_id() -> i64 {
+fn random_id() -> i64 {
     RandomState::new().hash_one(()).cast_signed()
 }

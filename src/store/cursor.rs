@@ -7,8 +7,8 @@ use ring::{
     rand::{SystemRandom, generate},
 };
 
-use super::SetupError;
-use crate::Error;
+use super::error::SetupError;
+use crate::model::Error;
 
 pub(super) struct Cursors(LessSafeKey);
 

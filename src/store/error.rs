@@ -2,7 +2,15 @@
 
 use std::{error::Error as _, fmt::Display};
 
-use crate::model::{Shown, mask};
+use tokio_postgres::error::{Severity, SqlState};
+
+use crate::model::{Failure, FailureKind, Shown, mask};
+
+/// What rowlock's functions raise on a connection whose session is no longer valid.
+const SESSION_ENDED: &str = "RL001";
+
+/// What `apply` raises when a batch would touch more rows than it may.
+const TOO_MANY_ROWS: &str = "RL002";
 
 /// Why a coordinator could not start, or a migration could not run. No message holds a password.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -46,6 +54,16 @@ pub enum SetupError {
         /// The newest that this release can use.
         known: i32,
     },
+    /// The database is from another release, and this database user could not upgrade it.
+    #[error(
+        "the database needs an upgrade for this release, which failed: {cause}; nothing was \
+         changed; as the table's owner, run `rowlock migrate --database-url URL` once"
+    )]
+    #[non_exhaustive]
+    NotUpgraded {
+        /// What the database said.
+        cause: String,
+    },
     /// The database, or the operating system, refused a step.
     #[error("cannot set up the lock table: {cause}")]
     #[non_exhaustive]
@@ -78,4 +96,34 @@ pub(super) fn describe(error: &tokio_postgres::Error) -> String {
         (None, None) => error.to_string(),
     };
     Shown(&mask(&text)).to_string()
+}
+
+/// What an error says about the statement that met it.
+pub(super) fn classify(error: tokio_postgres::Error) -> Failure {
+    let cause = describe(&error);
+    // Only an ERROR from PostgreSQL itself proves a rollback. A pooler reports a lost server in class 08.
+    let rolled_back = error.as_db_error().filter(|db| {
+        db.parsed_severity() == Some(Severity::Error) && !db.code().code().starts_with("08")
+    });
+    let Some(code) = rolled_back.map(|db| db.code().clone()) else {
+        return FailureKind::Lost.because(cause);
+    };
+    match code {
+        SqlState::LOCK_NOT_AVAILABLE => FailureKind::Stalled.because(format!(
+            "another session's open transaction has locked a row or the table: {cause}"
+        )),
+        SqlState::QUERY_CANCELED => FailureKind::Stalled.because(format!(
+            "the database's statement_timeout or an operator stopped the statement: {cause}"
+        )),
+        // Out of memory is also how the shared table of locks says that it is full.
+        SqlState::T_R_DEADLOCK_DETECTED | SqlState::OUT_OF_MEMORY => {
+            FailureKind::Stalled.because(cause)
+        }
+        SqlState::UNTRANSLATABLE_CHARACTER => FailureKind::Unstorable.because(cause),
+        SqlState::DISK_FULL => FailureKind::DiskFull.because(cause),
+        SqlState::READ_ONLY_SQL_TRANSACTION => FailureKind::Interrupted.because(cause),
+        _ if code.code() == SESSION_ENDED => FailureKind::Interrupted.because(cause),
+        _ if code.code() == TOO_MANY_ROWS => FailureKind::TooManyRows.because(cause),
+        _ => FailureKind::Rejected.because(cause),
+    }
 }

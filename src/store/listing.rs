@@ -1,87 +1,76 @@
 //! Pages of locks, transactions and audit entries. Dropping any of these futures changes nothing.
 
-use std::time::UNIX_EPOCH;
+use std::{sync::Arc, time::UNIX_EPOCH};
 
+use tokio::task::spawn_blocking;
 use tokio_postgres::{Row, types::Type};
 
-use super::{Store, connection::Arguments, from_micros, millis, notes};
+use super::{
+    connection::Arguments,
+    cursor::Cursors,
+    reader::{Proof, Reader},
+    sql::Sql,
+    values::{self, Masker, from_micros, millis},
+};
 use crate::model::{
-    AuditEntry, Error, Filter, ListAudit, ListLocks, ListTransactions, Lock, MASK, Page, Paging,
-    Resource, Status, Transaction, Xid, mask,
+    AuditEntry, CloseReason, Error, Filter, KeyMode, ListAudit, ListLocks, ListTransactions, Lock,
+    MASK, Page, Paging, Resource, Status, Transaction, Xid, mask,
 };
 
-/// Listings can be slow, and must not take the connections that locks need.
-pub(super) const READERS: usize = 4;
+/// A thousand years: older than any lock, and within the range of an interval.
+const MAX_AGE_MS: i64 = 1 << 45;
 
-impl Store {
-    /// Runs a listing or a survey when one of the [`READERS`] is free.
-    pub(super) async fn read(
-        &self,
-        sql: &str,
-        arguments: &Arguments<'_>,
-    ) -> Result<Vec<Row>, Error> {
-        let (limit, patience) = (self.max_requests_in_flight, self.request_timeout);
-        let overloaded = |_| Error::Overloaded { setting: "max_requests_in_flight", limit };
-        let _admitted = self.reads.try_acquire().map_err(overloaded)?;
-        let read = async {
-            let _reader = self.readers.acquire().await;
-            let mut connection = self.connections.get(patience).await?;
-            connection.query_or_cancel(sql, arguments).await.map_err(|failure| failure.to_string())
-        };
-        self.connections.within(patience, read).await
+pub(crate) struct Listings {
+    reader: Arc<Reader>,
+    sql: Arc<Sql>,
+    cursors: Cursors,
+    key_mode: KeyMode,
+}
+
+/// One kind of listing. The last two arguments of its statement are the limit and the position to
+/// go on from, and each row has its `position`.
+struct Listing<'a, T> {
+    name: &'static str,
+    sql: &'a str,
+    item: fn(&Row, &mut Masker) -> T,
+}
+
+impl Listings {
+    pub(super) fn new(
+        reader: Arc<Reader>,
+        sql: Arc<Sql>,
+        cursors: Cursors,
+        key_mode: KeyMode,
+    ) -> Self {
+        Self { reader, sql, cursors, key_mode }
     }
 
-    pub async fn list_locks(&self, request: ListLocks) -> Result<Page<Lock>, Error> {
-        let read = |row: &Row| notes::lock(row.get(1));
-        self.filtered("locks", &self.sql.list_locks, request.filter, &request.paging, read).await
+    pub async fn locks(&self, request: ListLocks) -> Result<Page<Lock>, Error> {
+        let listing = Listing { name: "locks", sql: &self.sql.list_locks, item: values::lock };
+        self.filtered(listing, request.filter, &request.paging).await
     }
 
-    pub async fn list_transactions(
+    pub async fn transactions(
         &self,
         request: ListTransactions,
     ) -> Result<Page<Transaction>, Error> {
-        let read = |row: &Row| Transaction {
-            xid: Xid::stored(row.get(1)),
-            transaction_id: row.get(2),
-            rows: row.get::<_, i64>(3).unsigned_abs(),
-            status: notes::status(row.get(4)),
-            owner: row.get(5),
-            since: UNIX_EPOCH + from_micros(row.get(6)),
-            age: from_micros(row.get(7)),
-            lease: row.get::<_, Option<i64>>(8).map(from_micros),
-        };
         let sql = &self.sql.list_transactions;
-        self.filtered("transactions", sql, request.filter, &request.paging, read).await
+        let listing = Listing { name: "transactions", sql, item: transaction };
+        self.filtered(listing, request.filter, &request.paging).await
     }
 
-    pub async fn list_audit(&self, request: ListAudit) -> Result<Page<AuditEntry>, Error> {
-        let read = |row: &Row| AuditEntry {
-            xid: Xid::stored(row.get(1)),
-            action: notes::close_reason(row.get(2)),
-            at: row.get(3),
-            operator: row.get(4),
-            reason: row.get(5),
-            released: row.get::<_, i32>(6).unsigned_abs().into(),
-            row_keys: row.get::<_, Vec<&str>>(7).into_iter().map(notes::mask_row_key).collect(),
-        };
+    pub async fn audit(&self, request: ListAudit) -> Result<Page<AuditEntry>, Error> {
+        let listing =
+            Listing { name: "audit entries", sql: &self.sql.list_audit, item: audit_entry };
         let xid = request.xid.as_ref().map(Xid::as_str);
-        self.page(
-            "audit entries",
-            &self.sql.list_audit,
-            &[(&xid, Type::TEXT)],
-            &request.paging,
-            read,
-        )
-        .await
+        self.page(listing, &[(&xid, Type::TEXT)], &request.paging).await
     }
 
-    async fn filtered<T>(
+    async fn filtered<T: Send + 'static>(
         &self,
-        listing: &str,
-        sql: &str,
+        listing: Listing<'_, T>,
         filter: Filter,
         paging: &Paging,
-        read: impl Fn(&Row) -> T,
     ) -> Result<Page<T>, Error> {
         filter.validate()?;
         let resources = match &filter.resource {
@@ -97,10 +86,9 @@ impl Store {
             (&filter.pk.as_deref().map(|pk| self.key_mode.pk(pk)), Type::TEXT),
             (&filter.owner, Type::TEXT),
             (&filter.status.map(|status| status == Status::Rollbacking), Type::BOOL),
-            // A thousand years: older than any lock, and within the range of an interval.
-            (&filter.older_than.map(|age| millis(age).min(1 << 45)), Type::INT8),
+            (&filter.older_than.map(|age| millis(age).min(MAX_AGE_MS)), Type::INT8),
         ];
-        self.page(listing, sql, arguments, paging, read).await
+        self.page(listing, arguments, paging).await
     }
 
     /// The stored resources that `resource` names, itself or as their masked form.
@@ -110,29 +98,58 @@ impl Store {
             return Ok(vec![name.to_owned()]);
         };
         let arguments: &Arguments = &[(&start, Type::TEXT)];
-        let rows = self.read(&self.sql.resources, arguments).await?;
+        let rows = self.reader.read(&self.sql.resources, arguments, Proof::NotNeeded).await?;
         let stored = rows.iter().map(|row| row.get::<_, String>(0));
         Ok(stored.filter(|stored| stored == name || mask(stored) == name).collect())
     }
 
-    /// Runs a listing whose last arguments are the limit and the position to go on from, and whose
-    /// first column is each row's position.
-    async fn page<T>(
+    async fn page<T: Send + 'static>(
         &self,
-        listing: &str,
-        sql: &str,
+        Listing { name, sql, item }: Listing<'_, T>,
         arguments: &Arguments<'_>,
         paging: &Paging,
-        read: impl Fn(&Row) -> T,
     ) -> Result<Page<T>, Error> {
         let limit = paging.limit()?;
-        let after = paging.after.as_ref().map(|it| self.cursors.open(listing, it)).transpose()?;
+        let after =
+            paging.after.as_ref().map(|after| self.cursors.open(name, after)).transpose()?;
         let one_more = limit as i64 + 1;
         let arguments = [arguments, &[(&one_more, Type::INT8), (&after, Type::TEXT)]].concat();
-        let rows = self.read(sql, &arguments).await?;
-        Ok(Page {
-            items: rows.iter().take(limit).map(read).collect(),
-            next: (rows.len() > limit).then(|| self.cursors.seal(listing, rows[limit - 1].get(0))),
-        })
+        let rows = self.reader.read(sql, &arguments, Proof::Needed).await?;
+
+        let has_more = rows.len() > limit;
+        let next = has_more.then(|| self.cursors.seal(name, rows[limit - 1].get("position")));
+        // A page can hold a million row keys, and every caller's request needs this thread.
+        let items = spawn_blocking(move || {
+            let mut masker = Masker::default();
+            rows.iter().take(limit).map(|row| item(row, &mut masker)).collect()
+        });
+        let items = items.await.map_err(|error| Error::unavailable(error.to_string()))?;
+        Ok(Page { items, next })
+    }
+}
+
+fn transaction(row: &Row, _: &mut Masker) -> Transaction {
+    Transaction {
+        xid: Xid::stored(row.get("xid")),
+        transaction_id: row.get("transaction_id"),
+        rows: row.get::<_, i64>("row_count").unsigned_abs(),
+        status: values::status(row.get("status")),
+        owner: row.get("owner"),
+        since: UNIX_EPOCH + from_micros(row.get("since_micros")),
+        age: from_micros(row.get("age_micros")),
+        lease: row.get::<_, Option<i64>>("lease_micros").map(from_micros),
+    }
+}
+
+fn audit_entry(row: &Row, masker: &mut Masker) -> AuditEntry {
+    let row_keys: Vec<&str> = row.get("row_keys");
+    AuditEntry {
+        xid: Xid::stored(row.get("xid")),
+        action: CloseReason::from_name(row.get("action")),
+        at: row.get("at"),
+        operator: row.get("operator"),
+        reason: row.get("reason"),
+        released: row.get::<_, i32>("released").unsigned_abs().into(),
+        row_keys: row_keys.into_iter().map(|row_key| masker.row_key(row_key)).collect(),
     }
 }

@@ -1,15 +1,14 @@
-//! Creating the schema, adopting Seata's table, and changing the key mode.
+//! Creating the schema, upgrading it, adopting Seata's table, and changing the key mode.
 
 use tokio_postgres::{Client, types::Type};
 
 use super::{
-    Address, SetupError, Sql,
+    connect::Address,
     connection::Arguments,
-    sql::{Names, sql_file},
+    error::SetupError,
+    sql::{FORMAT_VERSION, FUNCTIONS, Names, sql_file},
 };
-use crate::{Config, KeyMode};
-
-pub(super) const FORMAT_VERSION: i32 = 1;
+use crate::{config::Config, model::KeyMode};
 
 /// For `gen_random_uuid` and `pg_current_xact_id`.
 const OLDEST_POSTGRES: i32 = 13;
@@ -23,8 +22,8 @@ const ADOPT_TABLE: Step = (
     "widen the lock table's text columns, and add the nullable columns more_branches, owner and since",
     sql_file!("setup", adopt_table),
 );
-const CREATE_REST: Step = (
-    "create the side tables, the fence sequence and the functions, in key mode exact",
+const CREATE_FORMAT_1: Step = (
+    "create the side tables, the fence sequence and the first release's functions, in key mode exact",
     concat!(
         sql_file!("schema", tables),
         sql_file!("schema", helpers),
@@ -36,6 +35,20 @@ const CREATE_REST: Step = (
         sql_file!("schema", janitor),
     ),
 );
+
+/// What has been added to the tables of format 1, each with the revision that it leads to.
+const UPGRADES: [(i32, Step); 1] = [(
+    2,
+    ("add the columns revision and fence_origin to the meta table", sql_file!("upgrades", 2)),
+)];
+
+const CREATE_FUNCTIONS: Step = ("create this release's functions", FUNCTIONS);
+const RECORD_ORIGIN: Step =
+    ("record the server on which fences begin", sql_file!("setup", first_origin));
+const DROP_OLD_FUNCTIONS: Step = (
+    "drop the functions of every other release, whose coordinators then stop working",
+    sql_file!("setup", drop_old_functions),
+);
 const REQUIRE_EMPTY: Step = (
     "make sure that the table is empty, and stop running coordinators from using it",
     sql_file!("setup", require_empty),
@@ -46,6 +59,8 @@ const TO_EXACT: Step = ("set the key mode to exact", sql_file!("setup", mode_exa
 pub(super) struct Meta {
     pub key_mode: KeyMode,
     pub cursor_key: Vec<u8>,
+    revision: i32,
+    has_functions: bool,
 }
 
 enum Found {
@@ -89,30 +104,62 @@ impl Found {
         }
         let meta = ask(sql_file!("setup", meta), &[]).await?;
         let key_mode = meta.get::<_, &str>(0).parse().map_err(SetupError::failed)?;
-        Ok(Self::Ours(Meta { key_mode, cursor_key: meta.get(1) }))
+        let installed = ask(sql_file!("setup", installed), arguments).await?;
+        Ok(Self::Ours(Meta {
+            key_mode,
+            cursor_key: meta.get("cursor_key"),
+            revision: installed.get("revision"),
+            has_functions: installed.get("has_functions"),
+        }))
     }
 
     /// What it takes to get from here to a current table in the `wanted` mode.
     fn steps(&self, wanted: Option<KeyMode>) -> Vec<Step> {
-        let (mut steps, mode, default) = match self {
-            Self::NoSchema => (
-                vec![CREATE_SCHEMA, CREATE_TABLE, CREATE_REST],
-                KeyMode::Exact,
-                KeyMode::Normalized,
-            ),
-            Self::NoTable => (vec![CREATE_TABLE, CREATE_REST], KeyMode::Exact, KeyMode::Normalized),
-            Self::ForeignTable => (vec![ADOPT_TABLE, CREATE_REST], KeyMode::Exact, KeyMode::Exact),
-            Self::Ours(meta) => (vec![], meta.key_mode, meta.key_mode),
+        let (mut steps, default_mode) = match self {
+            Self::NoSchema => (vec![CREATE_SCHEMA, CREATE_TABLE], KeyMode::Normalized),
+            Self::NoTable => (vec![CREATE_TABLE], KeyMode::Normalized),
+            Self::ForeignTable => (vec![ADOPT_TABLE], KeyMode::Exact),
+            Self::Ours(meta) => (vec![], meta.key_mode),
         };
-        let wanted = wanted.unwrap_or(default);
+        let mode = if let Self::Ours(meta) = self {
+            steps.extend(upgrades(meta.revision, meta.has_functions));
+            meta.key_mode
+        } else {
+            steps.push(CREATE_FORMAT_1);
+            steps.extend(upgrades(1, false));
+            steps.push(RECORD_ORIGIN);
+            KeyMode::Exact
+        };
+        let wanted = wanted.unwrap_or(default_mode);
         if wanted != mode {
-            steps.extend(
-                matches!(self, Self::ForeignTable | Self::Ours(_)).then_some(REQUIRE_EMPTY),
-            );
+            if matches!(self, Self::ForeignTable | Self::Ours(_)) {
+                steps.push(REQUIRE_EMPTY);
+            }
             steps.push(if wanted == KeyMode::Exact { TO_EXACT } else { TO_NORMALIZED });
         }
         steps
     }
+
+    /// The steps that a start takes by itself: it creates what is missing and upgrades, but it
+    /// never adopts a table or changes a key mode.
+    fn steps_at_start(&self, wanted: Option<KeyMode>) -> Vec<Step> {
+        match self {
+            Self::NoSchema | Self::NoTable => self.steps(wanted),
+            Self::ForeignTable => vec![],
+            Self::Ours(_) => self.steps(None),
+        }
+    }
+}
+
+/// The steps that bring tables of this `revision` up to this release. They only add, so that
+/// coordinators of earlier releases go on working.
+fn upgrades(revision: i32, has_functions: bool) -> Vec<Step> {
+    let missing = UPGRADES.into_iter().filter(|&(leads_to, _)| leads_to > revision);
+    let mut steps: Vec<Step> = missing.map(|(_, step)| step).collect();
+    if !has_functions {
+        steps.push(CREATE_FUNCTIONS);
+    }
+    steps
 }
 
 /// Under the setup lock and in one transaction, runs the steps that `plan` makes of what is there.
@@ -132,25 +179,31 @@ async fn migrate(
     run("COMMIT").await
 }
 
-/// What starting does: it creates whatever is missing whole, and changes nothing that exists.
-pub(super) async fn create_or_verify(
+/// Makes the database ready for a coordinator of this release, in the `key_mode` if one is given.
+pub(super) async fn prepare(
     address: &Address,
-    sql: &Sql,
-    config: &Config,
+    names: &Names,
+    key_mode: Option<KeyMode>,
 ) -> Result<Meta, SetupError> {
     let client = address.connect().await?;
-    let is_missing = |found: &Found| matches!(found, Found::NoSchema | Found::NoTable);
-    let mut found = Found::inspect(&client, &sql.names).await?;
-    if is_missing(&found) {
-        let plan =
-            |found: &Found| if is_missing(found) { found.steps(config.key_mode) } else { vec![] };
-        migrate(&client, &sql.names, plan).await?;
-        found = Found::inspect(&client, &sql.names).await?;
+    let mut found = Found::inspect(&client, names).await?;
+    if !found.steps_at_start(key_mode).is_empty() {
+        let is_upgrade = matches!(found, Found::Ours(_));
+        match migrate(&client, names, |found| found.steps_at_start(key_mode)).await {
+            Err(SetupError::Failed { cause }) if is_upgrade => {
+                return Err(SetupError::NotUpgraded { cause });
+            }
+            migrated => migrated?,
+        }
+        if is_upgrade {
+            tracing::info!("upgraded the database for this release; earlier ones can still use it");
+        }
+        found = Found::inspect(&client, names).await?;
     }
     let Found::Ours(meta) = found else {
-        return Err(SetupError::NotAdopted { table: sql.names.fill("{table}") });
+        return Err(SetupError::NotAdopted { table: names.fill("{table}") });
     };
-    match config.key_mode {
+    match key_mode {
         Some(wanted) if wanted != meta.key_mode => {
             let problem = format!(
                 "the table is in mode {}; once it is empty, `rowlock migrate --key-mode {wanted}` changes that",
@@ -162,7 +215,8 @@ pub(super) async fn create_or_verify(
     }
 }
 
-/// The changes that starting a coordinator never makes: adopting Seata's table, live locks
+/// Brings a database up to this release, as the start of a coordinator does if its database user
+/// may. It also makes the changes that a start never makes: adopting Seata's table, live locks
 /// included, and changing the key mode of an empty table to the one in the [`Config`].
 #[derive(Debug)]
 #[must_use = "a migration changes nothing until it is applied"]
@@ -170,6 +224,7 @@ pub struct Migration {
     config: Config,
     steps: Vec<(&'static str, String)>,
     adopts: bool,
+    drops_old_functions: bool,
 }
 
 impl Migration {
@@ -179,9 +234,24 @@ impl Migration {
         let client = Address::parse(&config.database_url)?.connect().await?;
         let names = Names::new(&config);
         let found = Found::inspect(&client, &names).await?;
-        let steps =
-            found.steps(config.key_mode).into_iter().map(|(what, sql)| (what, names.fill(sql)));
-        Ok(Self { steps: steps.collect(), adopts: matches!(found, Found::ForeignTable), config })
+        let steps = found.steps(config.key_mode).into_iter();
+        Ok(Self {
+            steps: steps.map(|(description, sql)| (description, names.fill(sql))).collect(),
+            adopts: matches!(found, Found::ForeignTable),
+            drops_old_functions: false,
+            config,
+        })
+    }
+
+    /// Also drops the stored functions of every other release. Ask for that only when no
+    /// coordinator of another release runs, and none will be started again.
+    pub fn drop_old_functions(mut self) -> Self {
+        if !self.drops_old_functions {
+            let (description, sql) = DROP_OLD_FUNCTIONS;
+            self.steps.push((description, Names::new(&self.config).fill(sql)));
+            self.drops_old_functions = true;
+        }
+        self
     }
 
     /// Each step's description and SQL. There are none if the table is as it should be.
@@ -201,6 +271,13 @@ impl Migration {
     /// future leaves either all of it or none.
     pub async fn apply(self) -> Result<(), SetupError> {
         let client = Address::parse(&self.config.database_url)?.connect().await?;
-        migrate(&client, &Names::new(&self.config), |found| found.steps(self.config.key_mode)).await
+        let plan = |found: &Found| {
+            let mut steps = found.steps(self.config.key_mode);
+            if self.drops_old_functions {
+                steps.push(DROP_OLD_FUNCTIONS);
+            }
+            steps
+        };
+        migrate(&client, &Names::new(&self.config), plan).await
     }
 }

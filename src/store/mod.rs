@@ -1,95 +1,71 @@
 //! PostgreSQL: a batch goes in, and its outcomes come out.
 
 mod batch;
-mod chores;
 mod connect;
 mod connection;
 mod cursor;
 mod error;
+mod health;
 mod listing;
+mod maintenance;
 mod migration;
-mod notes;
 mod pool;
-mod settle;
+mod reader;
 mod sql;
+mod values;
 
-use std::{
-    sync::{Arc, Mutex, atomic::AtomicU64},
-    time::Duration,
-};
-
-use tokio::sync::Semaphore;
+use std::sync::Arc;
 
 #[cfg(feature = "cli")]
 pub use connect::RawManager;
 pub use error::SetupError;
 pub use migration::Migration;
 
-use self::{chores::Census, connect::Address, cursor::Cursors, pool::Connections, sql::Sql};
-use crate::{Config, KeyMode};
+use self::{
+    batch::Batches, connect::Address, connection::Session, cursor::Cursors, health::Monitor,
+    listing::Listings, maintenance::Maintenance, pool::Pool, reader::Reader, sql::Sql,
+};
+use crate::{config::Config, model::KeyMode};
 
-/// Connections beside the writers' and the readers': two for large and stalled batches, two for
-/// looks, three for the Janitor, and three for settling and pings. None is opened before it is needed.
-const SPARE_CONNECTIONS: usize = 10;
+/// Connections beside those of the writers and the listings: two each for checks, large batches and
+/// stalled ones, three for the Janitor, and one for readiness. None is opened before it is needed.
+const OTHER_CONNECTIONS: usize = 10;
 
 /// The lock table, as one coordinator sees it.
 pub(crate) struct Store {
-    connections: Connections,
-    sql: Arc<Sql>,
-    cursors: Cursors,
-    key_mode: KeyMode,
-    request_timeout: Duration,
-    max_requests_in_flight: usize,
-    /// Permits for listings: to be in flight at all, and to use a connection.
-    reads: Semaphore,
-    readers: Semaphore,
-    pinging: tokio::sync::Mutex<()>,
-    /// Rows that have died since the last vacuum.
-    dead_rows: AtomicU64,
-    /// Batches since one last met a row that was taken.
-    calm_batches: AtomicU64,
-    census: Mutex<Option<Census>>,
+    pub key_mode: KeyMode,
+    pub batches: Batches,
+    pub listings: Listings,
+    pub maintenance: Maintenance,
+    pub monitor: Monitor,
+    pool: Pool,
 }
 
 impl Store {
-    /// Connects, and creates the schema if there is none.
+    /// Connects, and creates or upgrades the tables and functions if need be.
     pub async fn open(config: &Config) -> Result<Self, SetupError> {
         config.validate()?;
         let address = Address::parse(&config.database_url)?;
         let sql = Arc::new(Sql::new(config));
-        let meta = migration::create_or_verify(&address, &sql, config).await?;
-        let size = config.writers + listing::READERS + SPARE_CONNECTIONS;
+        let meta = migration::prepare(&address, &sql.names, config.key_mode).await?;
+        let key_mode = meta.key_mode;
+        let size = config.writers + reader::CONNECTIONS + OTHER_CONNECTIONS;
+        let pool = Pool::open(address, Session::new(sql.clone(), key_mode), size).await?;
+        let timeout = config.limits.request_timeout;
+        let reader = Arc::new(Reader::new(pool.clone(), sql.clone(), &config.limits));
+        let cursors = Cursors::new(&meta.cursor_key)?;
         Ok(Self {
-            connections: Connections::open(address, sql.clone(), meta.key_mode, size).await?,
-            sql,
-            cursors: Cursors::new(&meta.cursor_key)?,
-            key_mode: meta.key_mode,
-            request_timeout: config.limits.request_timeout,
-            max_requests_in_flight: config.limits.max_requests_in_flight,
-            reads: Semaphore::new(config.limits.max_requests_in_flight),
-            readers: Semaphore::new(listing::READERS),
-            pinging: Default::default(),
-            dead_rows: AtomicU64::new(0),
-            calm_batches: AtomicU64::new(batch::CALM_BATCHES),
-            census: Mutex::new(None),
+            key_mode,
+            batches: Batches::new(pool.clone(), sql.clone(), timeout),
+            listings: Listings::new(reader.clone(), sql.clone(), cursors, key_mode),
+            maintenance: Maintenance::new(pool.clone(), sql.clone(), timeout),
+            monitor: Monitor::new(reader, sql),
+            pool,
         })
-    }
-
-    pub fn key_mode(&self) -> KeyMode {
-        self.key_mode
     }
 
     /// How many connections are open, and how many of them idle.
     pub fn connection_counts(&self) -> (usize, usize) {
-        self.connections.counts()
+        self.pool.counts()
     }
-}
-
-fn millis(span: Duration) -> i64 {
-    i64::try_from(span.as_micros().div_ceil(1000)).unwrap_or(i64::MAX)
-}
-
-/// A span from the database. One that has run out, or met a clock step, is zero.
-fn from_micros(micros: i64) -> Duration {
-    Duration::from_micros(micros.max(0).unsigned_abs())
 }

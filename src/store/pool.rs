@@ -1,71 +1,42 @@
-//! The pool, and what its connections share.
+//! The pool of connections, and when they are replaced.
 
 use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
-use bb8::{ManageConnection, Pool, PooledConnection, QueueStrategy};
+use bb8::{ManageConnection, PooledConnection, QueueStrategy};
 use tokio::time::timeout;
 use tokio_postgres::Row;
 
 use super::{
-    Address, SetupError, Sql,
-    connection::{Arguments, Connection, random_id},
+    connect::Address,
+    connection::{Connection, Session, State},
+    error::SetupError,
 };
-use crate::{Error, KeyMode};
+use crate::model::{Failure, FailureKind};
 
 /// bb8 does not wake a caller when a connect fails, so callers look again this often.
 const CHECK_OUT_STEP: Duration = Duration::from_millis(250);
 
-pub(super) struct Connections {
-    pool: Pool<Connector>,
-    shared: Arc<Shared>,
+/// A connection that does not answer an empty statement within this time is dead.
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub(super) struct Pool {
+    pool: bb8::Pool<Connector>,
+    connector: Connector,
 }
 
-pub(super) struct Shared {
-    pub address: Address,
-    pub sql: Arc<Sql>,
-    pub key_mode: KeyMode,
-    pub coordinator: i64,
-    /// Whatever broke one connection has probably broken the idle ones too, and finding that out
-    /// for each would cost a timeout each. So a new generation replaces them all.
-    generation: AtomicU64,
-    /// Why the last connect failed, which bb8 does not pass on. `None` after a success.
-    trouble: Mutex<Option<String>>,
-}
-
-impl Shared {
-    pub fn generation(&self) -> u64 {
-        self.generation.load(Relaxed)
-    }
-
-    /// Closes the idle connections, and the busy ones when they are done.
-    pub fn distrust(&self) {
-        self.generation.fetch_add(1, Relaxed);
-    }
-}
-
-impl Connections {
-    pub async fn open(
-        address: Address,
-        sql: Arc<Sql>,
-        key_mode: KeyMode,
-        size: usize,
-    ) -> Result<Self, SetupError> {
-        let (generation, trouble) = Default::default();
-        let shared = Arc::new(Shared {
+impl Pool {
+    pub async fn open(address: Address, session: Session, size: usize) -> Result<Self, SetupError> {
+        let connector = Connector(Arc::new(Shared {
             address,
-            sql,
-            key_mode,
-            coordinator: random_id(),
-            generation,
-            trouble,
-        });
-        let pool = Pool::builder()
+            session,
+            valid_from: Mutex::new(Instant::now()),
+            last_failure: Mutex::new(None),
+        }));
+        let pool = bb8::Pool::builder()
             .max_size(size as u32)
             // The backend that ran last has its plans and caches warm, and the others can retire.
             .queue_strategy(QueueStrategy::Lifo)
@@ -73,86 +44,138 @@ impl Connections {
             .test_on_check_out(false)
             .retry_connection(false)
             .connection_timeout(CHECK_OUT_STEP)
-            .build_unchecked(Connector(shared.clone()));
-        drop(pool.add(pool.dedicated_connection().await?));
-        Ok(Self { pool, shared })
+            .build_unchecked(connector.clone());
+        drop(pool.add(connector.connect().await?));
+        Ok(Self { pool, connector })
     }
 
     /// A connection, or why there is none within `patience`.
-    pub async fn get(&self, patience: Duration) -> Result<PooledConnection<'_, Connector>, String> {
+    pub async fn get(&self, patience: Duration) -> Result<Lent<'_>, Failure> {
         let mut waited = Duration::ZERO;
         loop {
             match self.pool.get().await {
-                Ok(connection) if connection.is_usable() => return Ok(connection),
+                Ok(connection) if self.connector.is_usable(&connection) => return Ok(connection),
                 Ok(_) => continue,
                 Err(_) => waited += CHECK_OUT_STEP,
             }
-            if let Some(trouble) =
-                self.shared.trouble.lock().expect("no panic under this lock").clone()
-            {
-                return Err(trouble);
+            if let Some(cause) = self.connector.last_failure() {
+                return Err(FailureKind::Unreachable.because(cause));
             }
             if waited >= patience {
-                return Err("no connection to the database came free".to_owned());
+                let cause = "no connection to the database came free";
+                return Err(FailureKind::Unreachable.because(cause));
             }
         }
     }
 
-    /// Runs a statement that is safe to abandon, within `patience`.
-    pub async fn query(
-        &self,
-        sql: &str,
-        arguments: &Arguments<'_>,
-        patience: Duration,
-    ) -> Result<Vec<Row>, Error> {
-        let run = async {
-            let mut connection = self.get(patience).await?;
-            connection.query(sql, arguments).await.map_err(|failure| failure.to_string())
-        };
-        self.within(patience, run).await
+    /// A new connection from outside the pool, for when those in it may all be dead.
+    pub async fn connect(&self) -> Result<Connection, SetupError> {
+        self.connector.connect().await
     }
 
-    /// Gives up on `run` after `patience`, and then takes the connections for dead.
-    pub async fn within<T>(
+    /// Gives up on a statement that takes milliseconds, and then takes every connection for dead.
+    pub async fn expect_within(
         &self,
         patience: Duration,
-        run: impl Future<Output = Result<T, String>>,
-    ) -> Result<T, Error> {
-        let silence = |_| {
-            self.distrust();
-            Err(format!("the database did not answer within {patience:?}"))
-        };
-        timeout(patience, run).await.unwrap_or_else(silence).map_err(Error::unavailable)
+        run: impl Future<Output = Result<Vec<Row>, Failure>>,
+    ) -> Result<Vec<Row>, Failure> {
+        timeout(patience, run).await.unwrap_or_else(|_| {
+            self.replace_all();
+            Err(no_answer(patience))
+        })
     }
 
-    pub fn distrust(&self) {
-        self.shared.distrust();
+    /// Gives up on a statement that may just be slow. The other connections are replaced only if
+    /// one of them turns out to be silent too.
+    pub async fn allow_up_to(
+        &self,
+        patience: Duration,
+        run: impl Future<Output = Result<Vec<Row>, Failure>>,
+    ) -> Result<Vec<Row>, Failure> {
+        timeout(patience, run).await.unwrap_or_else(|_| {
+            tokio::spawn(self.clone().replace_all_if_silent());
+            Err(no_answer(patience))
+        })
     }
 
+    async fn replace_all_if_silent(self) {
+        let Ok(mut connection) = self.get(PING_TIMEOUT).await else { return };
+        let ping = timeout(PING_TIMEOUT, self.connector.is_valid(&mut connection));
+        if !matches!(ping.await, Ok(Ok(()))) {
+            connection.state = State::Broken;
+        }
+    }
+
+    /// Closes the idle connections, and the busy ones when they are done. Whatever broke one has
+    /// probably broken the others too, and finding that out for each would cost a timeout each.
+    pub fn replace_all(&self) {
+        self.connector.replace_all();
+    }
+
+    /// How many connections are open, and how many of them idle.
     pub fn counts(&self) -> (usize, usize) {
         let state = self.pool.state();
         (state.connections as usize, state.idle_connections as usize)
     }
 }
 
+pub(super) type Lent<'a> = PooledConnection<'a, Connector>;
+
+fn no_answer(patience: Duration) -> Failure {
+    FailureKind::Lost.because(format!("the database did not answer within {patience:?}"))
+}
+
 /// bb8-postgres's manager hides the server's notices and never closes a silent socket, so this one
 /// does the connecting.
+#[derive(Clone)]
 pub(super) struct Connector(Arc<Shared>);
+
+struct Shared {
+    address: Address,
+    session: Session,
+    /// Connections from before this moment are not used again.
+    valid_from: Mutex<Instant>,
+    /// Why the last connect failed, which bb8 does not pass on. `None` after a success.
+    last_failure: Mutex<Option<String>>,
+}
+
+impl Connector {
+    fn is_current(&self, connection: &Connection) -> bool {
+        connection.opened >= *self.0.valid_from.lock().expect("no panic under this lock")
+    }
+
+    fn is_usable(&self, connection: &Connection) -> bool {
+        connection.state == State::Idle
+            && !connection.client.is_closed()
+            && self.is_current(connection)
+    }
+
+    fn replace_all(&self) {
+        *self.0.valid_from.lock().expect("no panic under this lock") = Instant::now();
+    }
+
+    fn last_failure(&self) -> Option<String> {
+        self.0.last_failure.lock().expect("no panic under this lock").clone()
+    }
+}
 
 impl ManageConnection for Connector {
     type Connection = Connection;
     type Error = SetupError;
 
     async fn connect(&self) -> Result<Connection, SetupError> {
-        let result = self.0.address.find(|link| Connection::open(link, &self.0)).await;
-        let trouble = result.as_ref().err().map(SetupError::to_string);
-        let mut known = self.0.trouble.lock().expect("no panic under this lock");
-        match (&*known, &trouble) {
+        let Shared { address, session, last_failure, .. } = &*self.0;
+        let open = |link| Connection::open(link, session, address.has_several_hosts());
+        let result = address.find(open).await;
+
+        let failure = result.as_ref().err().map(SetupError::to_string);
+        let mut last_failure = last_failure.lock().expect("no panic under this lock");
+        match (&*last_failure, &failure) {
             (None, Some(cause)) => tracing::warn!("{cause}"),
             (Some(_), None) => tracing::info!("the database is back"),
             _ => {}
         }
-        *known = trouble;
+        *last_failure = failure;
         result
     }
 
@@ -160,7 +183,11 @@ impl ManageConnection for Connector {
         self.0.address.validate(&mut connection.client).await.map_err(SetupError::database)
     }
 
+    /// bb8 calls this whenever a connection comes back.
     fn has_broken(&self, connection: &mut Connection) -> bool {
-        !connection.is_usable()
+        if connection.state == State::Broken && self.is_current(connection) {
+            self.replace_all();
+        }
+        !self.is_usable(connection)
     }
 }

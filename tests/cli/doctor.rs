@@ -1,9 +1,12 @@
 //! `rowlock doctor`.
 
+use tokio::process::Command;
+
 use crate::{
     cluster::Cluster,
-    database::{Database, eventually},
-    shell::{Service, finish, rowlock_on},
+    database::{Database, connect, eventually},
+    server::Server,
+    shell::{Service, finish, rowlock, rowlock_on},
 };
 
 #[tokio::test]
@@ -45,4 +48,87 @@ async fn it_creates_no_table_where_there_is_none() {
     let outcome = finish(&mut rowlock_on(&database, "doctor")).await;
     outcome.exits(1).complains("there is no current rowlock table here");
     assert!(database.client().await.batch_execute("TABLE lock_table").await.is_err());
+}
+
+#[tokio::test]
+async fn whatever_holds_vacuum_back_is_named_in_any_database_and_to_any_role() {
+    let cluster = Cluster::new().await;
+    let database = Database::at(cluster.url()).await;
+    database.locks().await.shutdown().await;
+    let (admin, schema) = (database.client().await, database.schema());
+    admin.batch_execute("CREATE DATABASE other").await.unwrap();
+    let app = format!(
+        "CREATE USER app; GRANT USAGE ON SCHEMA {schema} TO app;
+                       GRANT ALL ON ALL TABLES IN SCHEMA {schema} TO app;
+                       GRANT ALL ON ALL SEQUENCES IN SCHEMA {schema} TO app"
+    );
+    admin.batch_execute(&app).await.unwrap();
+    let pass_transactions = "
+        DO $$ BEGIN FOR n IN 1..11000 LOOP PERFORM pg_current_xact_id(); ROLLBACK; END LOOP; END $$";
+    let doctor = format!("doctor --schema {schema} --database-url {}?user=app", cluster.url());
+
+    let writer = connect(&format!("{}?dbname=other", cluster.url())).await.unwrap();
+    writer.batch_execute("BEGIN; SELECT pg_current_xact_id()").await.unwrap();
+    admin.batch_execute(pass_transactions).await.unwrap();
+    let outcome = finish(&mut rowlock(&doctor)).await;
+    outcome
+        .prints("PROBLEM  oldest snapshot: a transaction of backend")
+        .prints("in database other");
+    writer.batch_execute("ROLLBACK").await.unwrap();
+
+    let mut standby = cluster.synchronous_standby().await;
+    cluster.set("synchronous_standby_names", "").await;
+    admin.batch_execute("SELECT pg_create_physical_replication_slot('stale')").await.unwrap();
+    standby.set("hot_standby_feedback", "on").await;
+    standby.set("primary_slot_name", "stale").await;
+    cluster.until(&admin, "SELECT xmin IS NOT NULL FROM pg_replication_slots").await;
+    standby.stop().await;
+    admin.batch_execute(pass_transactions).await.unwrap();
+    let outcome = finish(&mut rowlock(&doctor)).await;
+    outcome.prints("PROBLEM  oldest snapshot: the replication slot stale");
+
+    let server = Server::start(database.url(), schema, &[]).await;
+    assert!(metric(&server, "rowlock_vacuum_lag_transactions").await > 10_000.0);
+    eventually(async || metric(&server, "rowlock_oldest_snapshot_age_seconds").await > 0.2).await;
+}
+
+#[tokio::test]
+async fn a_background_job_that_keeps_failing_shows_in_the_log_a_metric_and_the_doctor() {
+    let service = Service::start(&[]).await;
+    let client = service.database.client().await;
+    let sabotage = "ALTER TABLE lock_table_audit ADD CONSTRAINT sabotage CHECK (false)";
+    client.batch_execute(sabotage).await.unwrap();
+    service.run("acquire --xid ann --resource shop --lock-key orders:1 --lease 1ms").await.exits(0);
+    let series = r#"rowlock_background_failures{task="expire_leases"}"#;
+
+    eventually(async || service.server.log().contains("keeps failing")).await;
+    assert!(service.server.log().contains("sabotage"));
+    assert!(metric(&service.server, series).await >= 3.0);
+    assert!(metric(&service.server, "rowlock_overdue_lease_seconds").await > 0.0);
+    // Its sweep gives way to the server's, if that is running just then.
+    let doctor = async || finish(&mut rowlock_on(&service.database, "doctor")).await;
+    let problem = "PROBLEM  background jobs: expire_leases fails";
+    eventually(async || doctor().await.out.contains(problem)).await;
+
+    client.batch_execute("ALTER TABLE lock_table_audit DROP CONSTRAINT sabotage").await.unwrap();
+    eventually(async || metric(&service.server, series).await == 0.0).await;
+    assert!(service.server.log().contains("works again"));
+}
+
+#[tokio::test]
+async fn a_database_in_which_no_lock_can_be_taken_is_a_problem() {
+    let database = Database::new().await;
+    database.locks().await.shutdown().await;
+    let client = database.client().await;
+    client.batch_execute("BEGIN; LOCK TABLE lock_table IN SHARE MODE").await.unwrap();
+
+    finish(&mut rowlock_on(&database, "doctor")).await.exits(3).prints("PROBLEM  locking");
+}
+
+async fn metric(server: &Server, series: &str) -> f64 {
+    let url = format!("{}/metrics", server.url());
+    let scrape = Command::new("curl").args(["--silent", "--noproxy", "*", &url]).output();
+    let text = String::from_utf8(scrape.await.unwrap().stdout).unwrap();
+    let value = text.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok());
+    value.unwrap_or_else(|| panic!("no {series} in {text}"))
 }

@@ -56,3 +56,25 @@ async fn the_key_mode_changes_only_while_the_table_is_empty() {
     let old_mode = run(&database, "serve --listen 127.0.0.1:0 --key-mode exact").await;
     old_mode.exits(1).complains("--key-mode: invalid key_mode: the table is in mode normalized");
 }
+
+#[tokio::test]
+async fn other_releases_functions_are_dropped_only_on_an_explicit_order() {
+    let database = Database::new().await;
+    let client = database.client().await;
+    run(&database, "migrate").await.exits(0);
+    run(&database, "migrate --table lock_table_2").await.exits(0);
+    let another_set =
+        "CREATE FUNCTION lock_table$000000_apply() RETURNS integer AS 'SELECT 1' LANGUAGE sql";
+    client.batch_execute(another_set).await.unwrap();
+    let applies = "SELECT count(*) FROM pg_proc
+                   WHERE pronamespace = current_schema()::regnamespace AND proname LIKE '%apply'";
+    let count = async || client.query_one(applies, &[]).await.unwrap().get::<_, i64>(0);
+
+    run(&database, "migrate").await.exits(0).prints("nothing to do");
+    assert_eq!(count().await, 5);
+    run(&database, "migrate --drop-old-functions").await.exits(0).prints("every other release");
+    assert_eq!(count().await, 3, "this release's, and both of the other table's");
+
+    run(&database, "migrate").await.exits(0).prints("nothing to do");
+    run(&database, "doctor").await.prints("ok       locking").prints("ok       background jobs");
+}

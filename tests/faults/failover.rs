@@ -1,10 +1,10 @@
 //! A database that restarts, and a primary that changes.
 
-use rowlock::{Grant, Locks};
+use rowlock::{Grant, ListLocks, Locks};
 
 use crate::{
     cluster::Cluster,
-    fixtures::{acquire, hasty, held, is_failure, release, retried, xid},
+    fixtures::{acquire, check, hasty, held, is_failure, release, retried, xid},
 };
 
 /// A primary and its standby, and a coordinator whose URL names the standby first.
@@ -79,4 +79,47 @@ async fn a_replaced_primary_that_still_runs_is_left_behind() {
     new.promote().await;
     assert_service_goes_on(&locks, anns, &new).await;
     assert_eq!(held(&old).await, ["ann orders:1"]);
+}
+
+#[tokio::test]
+async fn a_replaced_primary_answers_no_check_no_listing_and_no_probe_of_readiness() {
+    let (old, new, following) = replicated().await;
+    let stranded = hasty(&old.url()).await;
+    for locks in [&stranded, &following] {
+        assert!(retried(|| locks.check(check("orders:1"))).await.unwrap().lockable);
+    }
+
+    new.set("synchronous_standby_names", "").await;
+    new.promote().await;
+    grant_to_ann(&hasty(&new.url()).await).await;
+
+    let (checked, listed, ready) = tokio::join!(
+        stranded.check(check("orders:1")),
+        stranded.list_locks(ListLocks::default()),
+        stranded.ready()
+    );
+    for refusal in [checked.unwrap_err(), listed.unwrap_err(), ready.unwrap_err()] {
+        assert_eq!(refusal.code(), "unavailable");
+    }
+    let seen = retried(|| following.check(check("orders:1"))).await.unwrap();
+    assert_eq!(seen.holders[0].xid, xid("ann"));
+}
+
+#[tokio::test]
+async fn fences_go_on_rising_after_a_failover_that_lost_commits() {
+    let (mut old, mut new, locks) = replicated().await;
+    old.set("synchronous_standby_names", "").await;
+    new.set("synchronous_standby_names", "").await;
+    new.stop().await;
+    let mut last = None;
+    // More than the 32 values that a sequence logs ahead.
+    for _ in 0..50 {
+        last = grant_to_ann(&locks).await.fence;
+    }
+
+    old.crash().await;
+    new.start().await;
+    new.promote().await;
+
+    assert!(retried(|| locks.acquire(acquire("bob", "orders:1"))).await.unwrap().fence > last);
 }

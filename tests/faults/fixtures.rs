@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rowlock::{Acquire, Config, Error, Locks, ReleaseTransaction, Xid};
+use rowlock::{Acquire, Check, Config, Error, Locks, ReleaseTransaction, Xid};
 use tokio::time::{sleep, timeout};
 
 use crate::{cluster::Cluster, database::PATIENCE};
@@ -31,6 +31,10 @@ pub fn xid(name: &str) -> Xid {
 
 pub fn acquire(name: &str, lock_key: &str) -> Acquire {
     Acquire::new(xid(name), 1, "shop".parse().unwrap(), lock_key.parse().unwrap())
+}
+
+pub fn check(lock_key: &str) -> Check {
+    Check::new("shop".parse().unwrap(), lock_key.parse().unwrap())
 }
 
 pub fn release(name: &str) -> ReleaseTransaction {

@@ -15,8 +15,8 @@ use tokio::{
 
 use crate::{
     cluster::{Cluster, free_port, unprivileged, unprivileged_folder},
-    database::{PATIENCE, eventually},
-    fixtures::{ANNS_WRITE, acquire, held, patient, release, xid},
+    database::{PATIENCE, connect, eventually},
+    fixtures::{ANNS_WRITE, acquire, held, patient, release, retried, xid},
     proxy::Proxy,
 };
 
@@ -56,8 +56,9 @@ fn rows(lock_key: &str) -> Rows {
 }
 
 #[tokio::test]
-async fn every_operation_works_through_pgbouncer() {
+async fn every_operation_works_through_pgbouncer_and_leaves_no_setting_behind() {
     let cluster = Cluster::new().await;
+    cluster.set("default_transaction_isolation", "serializable").await;
     let pooler = PgBouncer::before(cluster.port()).await;
     let (here, there) = tokio::join!(patient(&pooler.url), patient(&pooler.url));
 
@@ -93,6 +94,15 @@ async fn every_operation_works_through_pgbouncer() {
     let trail = there.list_audit(ListAudit::new()).await.unwrap().items;
     let actions: Vec<_> = trail.iter().map(|entry| entry.action).collect();
     assert_eq!(actions, [CloseReason::Expired, CloseReason::Forced]);
+
+    // Another client goes through all of the pooler's backends in turn.
+    let neighbour = connect(&pooler.url).await.unwrap();
+    let changed = "SELECT name FROM pg_settings WHERE source = 'session'
+                   AND name NOT IN ('application_name', 'client_encoding')";
+    for _ in 0..10 {
+        let rows = neighbour.query_typed(changed, &[]).await.unwrap();
+        assert_eq!(rows.iter().map(|row| row.get(0)).collect::<Vec<String>>(), [""; 0]);
+    }
 }
 
 #[tokio::test]
@@ -127,4 +137,22 @@ async fn a_statement_that_is_late_behind_pgbouncer_cannot_bring_a_released_lock_
 
     late.deliver().await;
     assert_eq!(held(&cluster).await, [""; 0]);
+}
+
+#[tokio::test]
+async fn fences_go_on_rising_when_the_data_is_restored_under_the_pooler() {
+    let cluster = Cluster::new().await;
+    let pooler = PgBouncer::before(cluster.port()).await;
+    let locks = patient(&pooler.url).await;
+    let grant = async || retried(|| locks.acquire(acquire("ann", "orders:1"))).await.unwrap().fence;
+    grant().await;
+    cluster.run("pg_dump", &["--format=custom", "--file=dump", "postgres"]).await;
+    grant().await;
+    let last = grant().await;
+
+    // The coordinator's connections stay open, and the dump has their sessions.
+    let restore = ["--clean", "--single-transaction", "--dbname=postgres", "dump"];
+    cluster.run("pg_restore", &restore).await;
+
+    assert!(grant().await > last);
 }

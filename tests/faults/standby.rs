@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use rowlock::Locks;
+use rowlock::{ListLocks, Locks};
 use tokio::time::sleep;
 
 use crate::{
     cluster::Cluster,
-    fixtures::{acquire, hasty, held, is_failure, release, retried},
+    fixtures::{acquire, check, hasty, held, is_failure, release, retried},
 };
 
 /// A primary whose standby has stopped since Ann was granted `orders:1`.
 async fn without_its_standby() -> (Cluster, Cluster, Locks) {
     let primary = Cluster::new().await;
     let mut standby = primary.synchronous_standby().await;
+    // The only sign of a cancelled wait is a warning, and this would hide it.
+    primary.set("client_min_messages", "error").await;
     let locks = hasty(&primary.url()).await;
     retried(|| locks.acquire(acquire("ann", "orders:1"))).await.unwrap();
     standby.stop().await;
@@ -70,4 +72,23 @@ async fn a_cancelled_wait_for_the_standby_is_not_called_released() {
     assert_eq!(held(&primary).await, [""; 0]);
     let repeat = anns().await;
     assert!(repeat.as_ref().is_err_and(is_failure), "{repeat:?}");
+}
+
+#[tokio::test]
+async fn reads_that_await_the_standby_leave_no_backends_behind() {
+    let (primary, _standby, locks) = without_its_standby().await;
+    for _ in 0..2 {
+        let (checked, listed, ready) = tokio::join!(
+            locks.check(check("orders:2")),
+            locks.list_locks(ListLocks::default()),
+            locks.ready()
+        );
+        for refusal in [checked.unwrap_err(), listed.unwrap_err(), ready.unwrap_err()] {
+            assert_eq!(refusal.code(), "unavailable");
+        }
+    }
+
+    let none_waits = "SELECT count(*) = 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    primary.until(&primary.client().await, none_waits).await;
+    assert_eq!(retried(|| locks.health()).await.unwrap().locks, 1);
 }

@@ -119,3 +119,36 @@ async fn a_closure_is_kept_for_its_retention() {
     eventually(async || stage.audited("ann").await.is_empty()).await;
     assert_eq!(stage.ask(acquire("ann", 1, "orders:1")).await, "closed: forced");
 }
+
+#[tokio::test]
+async fn an_xid_whose_locks_were_taken_hears_so_for_as_long_as_its_audit_entry_lives() {
+    let stage = Stage::with(|config| config.closure_retention(INSTANT)).await;
+    stage.take("ann", 1, "orders:1").await;
+    stage.force("ann").await;
+    stage.grant(acquire("bob", 1, "orders:2").lease(INSTANT)).await;
+    eventually(async || stage.audited("bob").await.len() == 1).await;
+
+    for (name, answer) in [("ann", "closed: forced"), ("bob", "closed: expired")] {
+        eventually(async || stage.count("lock_table_closures").await == 0).await;
+        assert_eq!(stage.renew(name, HOUR).await, answer);
+        assert_eq!(stage.mark(name).await, answer);
+        eventually(async || stage.count("lock_table_closures").await == 0).await;
+        stage.close(name).await;
+        assert_eq!(stage.mark(name).await, answer, "a later release makes it no less lost");
+    }
+}
+
+#[tokio::test]
+async fn a_reason_from_a_newer_release_closes_an_xid_like_any_other() {
+    let stage = Stage::new().await;
+    let from_the_future = "
+        INSERT INTO lock_table_closures VALUES ('ann', 'preempted', NULL);
+        INSERT INTO lock_table_audit (at, xid, action, reason, row_keys)
+        VALUES (now(), 'ann', 'preempted', 'by an older one', '{}')";
+    stage.sql(from_the_future).await;
+
+    assert_eq!(stage.ask(acquire("ann", 1, "orders:1")).await, "closed: unknown");
+    assert_eq!(stage.mark("ann").await, "closed: unknown");
+    assert_eq!(stage.renew("ann", HOUR).await, "closed: unknown");
+    assert_eq!(stage.audited("ann").await[0].action.to_string(), "unknown");
+}

@@ -8,7 +8,8 @@ use tokio::time::timeout;
 
 use crate::{
     database::{PATIENCE, eventually},
-    stage::{BRIEF, Stage, acquire, resource, rows, told, xid},
+    stage::{BRIEF, HOUR, Stage, acquire, resource, rows, told, xid},
+    triggers::Gate,
 };
 
 async fn take(guard: &Guard, branch: i64, key: &str) {
@@ -172,4 +173,49 @@ async fn only_a_guard_that_is_dropped_unfinished_logs_a_warning() {
     let log = std::fs::read_to_string(log.path()).unwrap();
     assert!(log.lines().any(|line| line.contains("WARN") && line.contains("forgotten")), "{log}");
     assert!(!log.contains("well-ended"), "{log}");
+}
+
+#[tokio::test]
+async fn a_commit_fails_if_the_locks_were_lost_however_shortly_before() {
+    let stage = Stage::new().await;
+    let lapse = "UPDATE lock_table_leases SET expires_at = now()";
+    for (name, lease, reason) in
+        [("ann", None, "forced"), ("bob", Some(HOUR), "forced"), ("cat", Some(HOUR), "expired")]
+    {
+        let guard = stage.locks().guard(xid(name));
+        let guard = if let Some(lease) = lease { guard.lease(lease) } else { guard };
+        take(&guard, 1, "orders:1").await;
+        if reason == "forced" {
+            stage.force(name).await;
+        } else {
+            stage.sql(lapse).await;
+            eventually(async || stage.held(name).await.is_empty()).await;
+        }
+
+        assert_eq!(told(guard.commit().await, "released"), format!("closed: {reason}"));
+    }
+}
+
+#[tokio::test]
+async fn a_commit_of_no_rows_is_no_loss() {
+    let stage = Stage::new().await;
+    assert_eq!(stage.locks().guard(xid("ann")).commit().await.unwrap().rows, 0);
+}
+
+#[tokio::test]
+async fn the_lease_stays_alive_while_the_mark_of_a_rollback_is_held_up() {
+    let stage = Stage::with(|config| config.request_timeout(PATIENCE)).await;
+    let guard = anns(&stage, true).await;
+    // Her mark waits for her acquire, which waits for its turn behind Bob's.
+    let gate = Gate::shut(&stage.database).await;
+    let _bobs = stage.ask(acquire("bob", 1, "gate:1"));
+    gate.reached().await;
+    let _anns = stage.ask(acquire("ann", 2, "gate:1"));
+
+    let (rolled_back, ()) = tokio::join!(guard.rollback(async { Ok::<(), Error>(()) }), async {
+        stage.outlast(BRIEF + BRIEF / 2).await;
+        gate.open().await;
+    });
+
+    assert_eq!(rolled_back.unwrap().rows, 1);
 }

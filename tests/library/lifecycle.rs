@@ -170,8 +170,14 @@ async fn a_panic_in_an_actor_answers_everyone_and_fails_readiness() {
     let stage = Stage::new().await;
     stage.take("ann", 1, "orders:1").await;
     let waiter = stage.park(acquire("bob", 1, "orders:1")).await;
-    // Only rowlock writes closures, so a reason that it does not know is a broken invariant.
-    stage.sql("INSERT INTO lock_table_closures VALUES ('cat', 'nonsense', NULL)").await;
+    // A verdict that the coordinator's own function does not have is a broken invariant.
+    let tamper = "
+        DO $$ BEGIN
+            EXECUTE (SELECT replace(pg_get_functiondef(oid), 'closed', 'nonsense') FROM pg_proc
+                     WHERE pronamespace = current_schema()::regnamespace AND proname LIKE '%$%judge');
+        END $$";
+    stage.sql(tamper).await;
+    stage.close("cat").await;
 
     let sent = stage.locks().acquire(acquire("cat", 1, "orders:2")).await;
 

@@ -1,8 +1,9 @@
 //! Other sessions and other coordinators on the same table.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, time::Duration};
 
 use futures_util::{FutureExt, future::join_all};
+use tokio::time::timeout;
 use tokio_postgres::Client;
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
 };
 
 /// Takes a row of `orders` for Zoe by plain SQL.
-fn insert(pk: u32) -> String {
+pub fn insert(pk: u32) -> String {
     format!(
         "INSERT INTO lock_table (row_key, xid, branch_id, resource_id, table_name, pk)
          VALUES ('shop^^^orders^^^{pk}', 'zoe', 1, 'shop', 'orders', '{pk}');"
@@ -19,13 +20,13 @@ fn insert(pk: u32) -> String {
 }
 
 /// A session that has run `statements` in a transaction, and left it open.
-async fn left_open(stage: &Stage, statements: &str) -> Client {
+pub async fn left_open(stage: &Stage, statements: &str) -> Client {
     let client = stage.database.client().await;
     client.batch_execute(&format!("BEGIN; {statements}")).await.unwrap();
     client
 }
 
-async fn until_it_blocks_someone(client: &Client) {
+pub async fn until_it_blocks_someone(client: &Client) {
     let blocked = "SELECT FROM pg_locks
                    WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
     eventually(async || !client.query(blocked, &[]).await.unwrap().is_empty()).await;
@@ -126,7 +127,7 @@ async fn waiters_see_a_release_made_by_plain_sql() {
     stage.sql("DELETE FROM lock_table").await;
 
     // A last attempt at the deadline would succeed as well, so the answers must come before it.
-    let answers = tokio::time::timeout(PATIENCE / 2, join_all([ann, reader])).await;
+    let answers = timeout(PATIENCE / 2, join_all([ann, reader])).await;
     assert_eq!(answers.unwrap(), ["granted", "free"]);
 }
 
@@ -164,12 +165,23 @@ async fn requests_held_up_by_one_key_do_not_hold_up_their_other_rows() {
 }
 
 #[tokio::test]
-async fn a_rollback_does_not_wait_out_its_own_acquire_that_is_held_up() {
-    let stage = Stage::new().await;
-    stage.take("ann", 1, "orders:2").await;
-    let zoe = left_open(&stage, &insert(1)).await;
-    let _delayed = stage.ask(acquire("ann", 2, "orders:1").wait(PATIENCE));
-    until_it_blocks_someone(&zoe).await;
+async fn a_mark_does_not_wait_out_its_own_acquires_that_are_held_up_and_they_hear_closed() {
+    for wait in [Duration::ZERO, PATIENCE] {
+        let stage = Stage::with(|config| config.request_timeout(2 * PATIENCE)).await;
+        stage.take("ann", 1, "orders:2").await;
+        let zoe = left_open(&stage, &(insert(1) + &insert(3))).await;
+        let _rival = stage.ask(acquire("bob", 1, "orders:3"));
+        let stalled = stage.ask(acquire("ann", 2, "orders:1").wait(wait));
+        let behind_a_stalled_rival = stage.ask(acquire("ann", 3, "orders:3").wait(wait));
+        until_it_blocks_someone(&zoe).await;
 
-    assert_eq!(stage.mark("ann").await, "marked");
+        let answers = async {
+            assert_eq!(stage.mark("ann").await, "marked");
+            let late = stage.ask(acquire("ann", 4, "orders:1"));
+            join_all([stalled, behind_a_stalled_rival, late]).await
+        };
+
+        let answers = timeout(PATIENCE / 2, answers).await.expect("nobody waits for Zoe");
+        assert_eq!(answers, ["closed: rollbacking"; 3]);
+    }
 }

@@ -1,15 +1,12 @@
 //! A database written by format version 1 is found whole.
 //!
-//! Once that version is released, its dump must never change. Until then, this rewrites it:
-//!
-//! ```text
-//! ROWLOCK_REWRITE_FIXTURE=1 cargo test --test library stored_data
-//! ```
+//! `fixtures/v1.sql` is a `pg_dump --inserts` of what the first release wrote, and never changes. Ann
+//! holds two rows, one of them from two branches. Bob has a lease, Cat is rolling back, Dan is closed,
+//! and Eve was released by force.
 
-use std::{env, fs, path::Path};
+use std::fs;
 
-use rowlock::{CloseReason, Filter, ForceRelease, ListTransactions, Status};
-use tokio::process::Command;
+use rowlock::{CloseReason, Filter, ListTransactions, Status};
 
 use crate::{
     database::Database,
@@ -39,51 +36,19 @@ const MAKE_RECENT: &str = "
         END LOOP;
     END $$";
 
-async fn rewrite_fixture() {
-    let stage = Stage::new().await;
-    stage.grant(acquire(ANN, 1, "Orders:1,2").owner("checkout")).await;
-    stage.take(ANN, 2, "orders:2").await;
-    stage.grant(acquire("bob", 1, "orders:3").lease(HOUR)).await;
-    stage.take("cat", 1, "orders:4").await;
-    stage.mark("cat").await;
-    stage.close("dan").await;
-    stage.take("eve", 1, "orders:5").await;
-    let order = ForceRelease::new(xid("eve"), "on-call", "its host is gone");
-    stage.locks().force_release(order).await.unwrap();
-    stage.locks().shutdown().await;
-
-    let programs = env::var_os("ROWLOCK_PG_BIN").unwrap_or_default();
-    let mut dump = Command::new(Path::new(&programs).join("pg_dump"));
-    dump.args(["--inserts", "--no-owner", "--no-privileges", "--schema", stage.database.schema()]);
-    let dump = dump.arg(stage.database.url()).output().await.unwrap();
-    assert!(dump.status.success(), "{}", String::from_utf8_lossy(&dump.stderr));
-
-    // What is left out is for psql, or for one release of PostgreSQL.
-    let is_portable = |line: &&str| {
-        !line.is_empty() && !["--", "\\", "SET "].iter().any(|start| line.starts_with(start))
-    };
-    let dump = String::from_utf8(dump.stdout).unwrap().replace(stage.database.schema(), SCHEMA);
-    let header = "-- A dump of format version 1. ../stored_data.rs says how it was made.\n\
-                  SET check_function_bodies = false;";
-    let lines: Vec<&str> = [header].into_iter().chain(dump.lines().filter(is_portable)).collect();
-    fs::write(FIXTURE, lines.join("\n") + "\n").unwrap();
-}
-
-async fn restore_fixture() -> Stage {
-    let database = Database::new().await;
+/// Fills the schema with the dump. No coordinator of this release has seen it yet.
+pub async fn restore_fixture(database: Database) -> Database {
     let dump = fs::read_to_string(FIXTURE).unwrap().replace(SCHEMA, database.schema());
     let restore = format!("DROP SCHEMA {};\n{dump}", database.schema());
     database.client().await.batch_execute(&restore).await.unwrap();
     database.client().await.batch_execute(MAKE_RECENT).await.unwrap();
-    Stage::on(database, 1, |config| config).await
+    database
 }
 
 #[tokio::test]
 async fn locks_reentry_closures_a_lease_and_an_audit_entry_are_all_found() {
-    if env::var_os("ROWLOCK_REWRITE_FIXTURE").is_some() {
-        rewrite_fixture().await;
-    }
-    let stage = restore_fixture().await;
+    let database = restore_fixture(Database::new().await).await;
+    let stage = Stage::on(database, 1, |config| config).await;
     // Five acquires wrote the dump, and each drew a fence.
     assert!(stage.take("zoe", 1, "orders:5").await > 5);
     stage.release("zoe").await;

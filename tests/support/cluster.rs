@@ -106,6 +106,15 @@ impl Cluster {
         assert!(status.success(), "{program} failed:\n{}", self.log());
     }
 
+    /// Runs one of PostgreSQL's client programs, such as `pg_dump`, on this server.
+    pub async fn run(&self, program: &str, arguments: &[&str]) {
+        let mut command = self.command(program);
+        command.args(["--host=127.0.0.1", "--username=postgres", "--port", &self.port.to_string()]);
+        command.args(arguments);
+        let status = tokio::process::Command::from(command).kill_on_drop(true).status().await;
+        assert!(status.unwrap().success(), "{program} failed:\n{}", self.log());
+    }
+
     fn command(&self, program: &str) -> Command {
         let log = File::options().create(true).append(true).open(self.home.path().join("log"));
         let log = log.unwrap();

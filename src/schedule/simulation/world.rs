@@ -15,10 +15,10 @@ use super::{
 };
 use crate::{
     model::{
-        Acquire, Failure, KeyMode, Limits, MarkRollbacking, Outcome, ReleaseTransaction, Request,
-        Resource, Write, Xid,
+        Acquire, Failure, FailureKind, KeyMode, Limits, MarkRollbacking, Outcome,
+        ReleaseTransaction, Request, Resource, Write, Xid,
     },
-    schedule::{Backlog, Batch, Command, Effect, Job, Ledger, Notice, Queue, Work},
+    schedule::{Backlog, Batch, Command, Effect, Holders, Job, Ledger, Notice, Queue, Work},
 };
 
 const CALLS: usize = 60;
@@ -62,6 +62,7 @@ pub struct World {
     rivalry: u32,
     traces: bool,
 
+    holders: Holders,
     ledger: Ledger,
     ledger_mail: VecDeque<ToLedger>,
     next_tick: Instant,
@@ -75,9 +76,10 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let limits = Limits { request_timeout: REQUEST_TIMEOUT, ..Limits::default() };
+        let holders = Holders::default();
         let queue = |name: &str| {
             let resource: Resource = name.parse().unwrap();
-            (resource.clone(), Queue::new(resource), VecDeque::new())
+            (resource.clone(), Queue::new(resource, holders.clone()), VecDeque::new())
         };
         let now = Instant::now();
         Self {
@@ -91,13 +93,14 @@ impl World {
             faults: *[0, 0, 30, 300].choose(&mut rng).unwrap(),
             rivalry: *[0, 0, 5, 50].choose(&mut rng).unwrap(),
             traces: env::var_os("ROWLOCK_TEST_SEED").is_some(),
-            ledger: Ledger::new(limits, KeyMode::Normalized),
+            ledger: Ledger::new(limits, KeyMode::Normalized, holders.clone()),
             ledger_mail: VecDeque::new(),
             next_tick: now,
             queues: RESOURCES.map(queue).into(),
             backlog: Backlog::new(rng.random_range(1..=3)),
             backlog_mail: VecDeque::new(),
             flights: vec![],
+            holders,
             rng,
         }
     }
@@ -132,6 +135,7 @@ impl World {
             self.queues.iter().all(|(_, queue, _)| queue.is_empty()),
             "a queue has kept something"
         );
+        assert!(self.holders.is_empty(), "a belief has outlived its waiters");
         self.step
     }
 
@@ -204,7 +208,7 @@ impl World {
         for _ in 0..self.gulp() {
             match self.ledger_mail.pop_front() {
                 Some(ToLedger::Notice(from, notice)) => {
-                    self.ledger.hear(&self.queues[from].0, notice)
+                    self.ledger.handle(&self.queues[from].0, notice)
                 }
                 Some(ToLedger::Settled(job, outcome)) => self.ledger.settle(job, outcome),
                 None => break,
@@ -230,7 +234,7 @@ impl World {
         let (_, queue, mail) = &mut self.queues[index];
         for message in mail.drain(..gulp.min(mail.len())) {
             match message {
-                ToQueue::Command(command) => queue.obey(command),
+                ToQueue::Command(command) => queue.handle(command),
                 ToQueue::Settled(job, outcome) => queue.settle(job, outcome, self.now),
             }
         }
@@ -242,15 +246,17 @@ impl World {
         for notice in notices {
             match &notice {
                 Notice::Waiting(id) => self.calls[*id as usize - 1].waiting_since = Some(self.step),
-                Notice::Holder(row, xid) => {
+                Notice::NewHolder(row, xid) => {
                     self.trace(format_args!("queue {index} believes {row:?} is {xid:?}'s"))
                 }
-                Notice::Done(id, _) => self.calls[*id as usize - 1].stepped_aside = true,
+                Notice::Finished(id, _) | Notice::Stalled(id) => {
+                    self.calls[*id as usize - 1].stepped_aside = true
+                }
             }
             self.ledger_mail.push_back(ToLedger::Notice(index, notice));
         }
         for job in &jobs {
-            if let Job::Look { ticket: Some(ticket), .. } = job {
+            if let Job::Look { ticket, .. } = job {
                 self.calls[ticket.id as usize - 1].stepped_aside = true;
             }
         }
@@ -266,7 +272,7 @@ impl World {
     }
 
     fn flush_backlog(&mut self) {
-        while let Some(batch) = self.backlog.next_batch() {
+        while let Some(batch) = self.backlog.next_batch(self.now) {
             let others = self.flights.iter().map(|flight| flight.batch.work());
             Promises::check_departure(&self.calls, &batch.work(), others);
             self.flights.push(Flight { batch, result: None });
@@ -290,23 +296,24 @@ impl World {
         let Flight { batch, result } =
             self.flights.swap_remove(self.rng.random_range(..self.flights.len()));
         if let Some(result) = result {
-            self.backlog.settle(batch, result);
+            self.backlog.settle(batch, result, self.now);
             return self.flush_backlog();
         }
         let failures = [
-            Failure::Stalled,
-            Failure::Rejected,
-            Failure::Interrupted,
-            Failure::Unreachable,
-            Failure::Lost,
+            FailureKind::Stalled,
+            FailureKind::TooManyRows,
+            FailureKind::Rejected,
+            FailureKind::Interrupted,
+            FailureKind::Unreachable,
+            FailureKind::Lost,
         ];
         let failure = self
             .chance(self.faults)
-            .then(|| failures.choose(&mut self.rng).unwrap()("fault".into()));
+            .then(|| failures.choose(&mut self.rng).unwrap().because("fault"));
         self.is_disturbed |= failure.is_some();
         let result = match failure {
             None => Ok(self.commit(&batch.work())),
-            Some(lost @ Failure::Lost(_)) if self.chance(700) => {
+            Some(lost) if lost.kind == FailureKind::Lost && self.chance(700) => {
                 self.commit(&batch.work());
                 Err(lost)
             }

@@ -1,0 +1,105 @@
+-- Releases and closes xids that their owners did not end, and records it. The caller holds their
+-- advisory locks. Returns the rows that it freed.
+CREATE FUNCTION {fn_evict}(p_xids text[], p_action text, p_operator text, p_reason text)
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    v_freed text[];
+BEGIN
+    WITH freed AS (
+        DELETE FROM {table} WHERE xid = ANY (p_xids) RETURNING xid::text COLLATE "C" AS xid, row_key::text
+    ), audited AS (
+        INSERT INTO {table_audit} (at, xid, action, operator, reason, row_keys)
+        SELECT clock_timestamp(), xid, p_action, p_operator, p_reason, array_remove(array_agg(row_key), NULL)
+        FROM (TABLE freed UNION ALL SELECT unnest(p_xids), NULL) AS every_xid
+        GROUP BY xid
+    )
+    SELECT coalesce(array_agg(row_key), '{}') INTO v_freed FROM freed;
+
+    DELETE FROM {table_leases} WHERE xid = ANY (p_xids);
+    INSERT INTO {table_closures} (xid, reason, idle_since) SELECT unnest(p_xids), p_action, clock_timestamp()
+    ON CONFLICT (xid) DO UPDATE SET reason = excluded.reason, idle_since = excluded.idle_since;
+    RETURN v_freed;
+END $$;
+
+-- Why the xid's locks were taken from it, or null if they never were. The audit trail still knows
+-- long after the closure has been forgotten, and an undo can come as late as that.
+CREATE FUNCTION {fn_eviction}(p_xid text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT reason FROM {table_closures} WHERE xid = p_xid AND reason NOT IN ('rollbacking', 'released')),
+        (SELECT action FROM {table_audit} WHERE xid = p_xid ORDER BY xid DESC, id DESC LIMIT 1));
+END $$;
+
+-- Carries out one of the less common writes, and returns what `apply` does, with the rows that it
+-- freed. The caller holds the xid's advisory lock.
+CREATE FUNCTION {fn_perform}(p_request jsonb, OUT verdict text, OUT amount bigint, OUT reason text, OUT freed text[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    v_xid text := p_request ->> 'xid';
+    v_branch bigint := p_request ->> 'branch_id';
+BEGIN
+    CASE p_request ->> 'operation'
+    WHEN 'release_branch' THEN
+        WITH stayed AS (
+            UPDATE {table}
+            SET branch_id = (array_remove(branch_id || more_branches, v_branch))[1],
+                more_branches = nullif((array_remove(branch_id || more_branches, v_branch))[2:], '{}'),
+                gmt_modified = localtimestamp
+            WHERE xid = v_xid AND more_branches IS NOT NULL AND v_branch = ANY (branch_id || more_branches)
+        ), gone AS (
+            -- Written so that the planner cannot choose Seata's index on branch_id.
+            DELETE FROM {table} WHERE xid = v_xid AND branch_id || more_branches = ARRAY[v_branch]
+            RETURNING row_key
+        )
+        SELECT array_agg(row_key) INTO freed FROM gone;
+
+    WHEN 'release_rows' THEN
+        WITH gone AS (
+            DELETE FROM {table}
+            WHERE row_key = ANY (ARRAY(
+                      SELECT concat_ws('^^^', p_request ->> 'resource', tables.name, freeing.pk)
+                      FROM jsonb_each(p_request -> 'pks_by_table') AS tables (name, pks),
+                           jsonb_array_elements_text(tables.pks) AS freeing (pk)))
+              -- With `=`, statistics from an empty table choose the xid index, and compare every
+              -- key with every other.
+              AND xid IS NOT DISTINCT FROM v_xid
+            RETURNING row_key
+        )
+        SELECT array_agg(row_key) INTO freed FROM gone;
+
+    WHEN 'force_release' THEN
+        -- A repeated order is not recorded twice.
+        IF NOT EXISTS (SELECT FROM {table_closures} c WHERE xid = v_xid AND c.reason = 'forced')
+           OR EXISTS (SELECT FROM {table} WHERE xid = v_xid) THEN
+            freed := {fn_evict}(ARRAY[v_xid], 'forced', p_request ->> 'operator', p_request ->> 'reason');
+        END IF;
+
+    WHEN 'mark_rollbacking' THEN
+        reason := {fn_eviction}(v_xid);
+        verdict := CASE WHEN reason IS NULL THEN 'marked' ELSE 'closed' END;
+        INSERT INTO {table_closures} (xid, reason) VALUES (v_xid, coalesce(reason, 'rollbacking'))
+        ON CONFLICT (xid) DO UPDATE SET idle_since = NULL;
+        DELETE FROM {table_leases} WHERE xid = v_xid;
+        UPDATE {table} SET status = 1, gmt_modified = localtimestamp WHERE xid = v_xid AND status <> 1;
+        RETURN;
+
+    WHEN 'renew' THEN
+        UPDATE {table_leases}
+        SET expires_at = greatest(expires_at, clock_timestamp() + (p_request ->> 'lease_ms')::bigint * interval '1 ms'),
+            renewed_at = clock_timestamp()
+        WHERE xid = v_xid
+        RETURNING 'renewed', {fn_micros}(expires_at - renewed_at) INTO verdict, amount;
+        IF NOT FOUND THEN
+            -- `closed` tells an owner that its locks are gone, and a rollbacking xid still has them.
+            reason := coalesce({fn_eviction}(v_xid),
+                               (SELECT c.reason FROM {table_closures} c WHERE xid = v_xid AND c.reason = 'released'));
+            verdict := CASE WHEN reason IS NULL THEN 'no_lease' ELSE 'closed' END;
+        END IF;
+        RETURN;
+    END CASE;
+
+    -- Left behind, the lease would one day end the rows of an acquire that asked for none.
+    DELETE FROM {table_leases} WHERE xid = v_xid AND NOT EXISTS (SELECT FROM {table} WHERE xid = v_xid);
+    verdict := 'released';
+    amount := coalesce(cardinality(freed), 0);
+END $$;

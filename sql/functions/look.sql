@@ -1,0 +1,50 @@
+-- Reads the holders of some rows in one snapshot, rollbacking ones first. It waits for no writer.
+-- The arguments have the form of those of `apply`, and so has the reason for the settings.
+CREATE FUNCTION {fn_look}(
+    p_session bigint, p_lock_timeout text,
+    -- Whether a caller's answer rests on what is read. See `check_session`.
+    p_needs_proof boolean,
+    -- One element a look: the xid whose rows do not count, and how long to claim the held rows for.
+    p_except text[], p_claims_ms bigint[],
+    p_resources text[], p_tables text[],
+    p_row_requests integer[], p_row_tables integer[], p_row_pks text[],
+    p_max_holders integer
+) RETURNS TABLE (row_no integer, holder {table})
+LANGUAGE plpgsql
+SET enable_seqscan = off
+SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan
+SET jit = off
+AS $$
+DECLARE
+    v_unused text := set_config('lock_timeout', p_lock_timeout, true);
+    v_coordinator bigint := {fn_check_session}(p_session, p_needs_proof);
+    v_keys text[] := {fn_row_keys}(p_resources, p_tables, p_row_tables, p_row_pks);
+    v_held record;
+    v_claimed integer[];
+BEGIN
+    FOR v_held IN
+        SELECT named.row_no, l.holder
+        FROM unnest(p_row_requests, v_keys) WITH ORDINALITY AS named (request, row_key, row_no),
+        LATERAL (SELECT l AS holder, l.xid, l.status FROM {table} l WHERE l.row_key = named.row_key OFFSET 0) l
+        WHERE (l.xid = p_except[named.request]) IS NOT TRUE
+        ORDER BY l.status DESC, named.row_no LIMIT p_max_holders
+    LOOP
+        row_no := v_held.row_no;
+        holder := v_held.holder;
+        RETURN NEXT;
+        IF p_claims_ms[p_row_requests[row_no]] IS NOT NULL THEN
+            v_claimed := v_claimed || row_no;
+        END IF;
+    END LOOP;
+
+    -- Only a held row is claimed, so a free one is passed over for one lifetime of a claim at most.
+    IF v_claimed IS NOT NULL THEN
+        INSERT INTO {table_claims} AS claim (row_key, coordinator, since, expires_at)
+        SELECT v_keys[number], v_coordinator, now(), now() + p_claims_ms[p_row_requests[number]] * interval '1 ms'
+        FROM unnest(v_claimed) AS number
+        ON CONFLICT (row_key, coordinator) DO UPDATE
+        SET since = CASE WHEN claim.expires_at > now() THEN claim.since ELSE excluded.since END,
+            expires_at = excluded.expires_at;
+    END IF;
+END $$;

@@ -1,0 +1,1 @@
+UPDATE {table_meta} SET fence_origin = {fn_origin}();

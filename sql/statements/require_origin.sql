@@ -1,0 +1,1 @@
+SELECT {fn_require_origin}($1)

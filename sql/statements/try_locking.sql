@@ -1,0 +1,1 @@
+SELECT {fn_try_locking}($1)

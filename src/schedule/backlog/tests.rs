@@ -1,0 +1,71 @@
+//! When a free connection waits for more jobs.
+
+use std::{iter, ops::Range, sync::Arc, time::Instant};
+
+use super::{Backlog, Batch};
+use crate::{
+    model::{Outcome, ReleaseTransaction, Request},
+    schedule::{messages::Job, ticket::Ticket},
+};
+
+/// Adds a release for each number, and takes the batches that can then leave.
+fn offer(backlog: &mut Backlog<()>, numbers: Range<u64>) -> Vec<Batch<()>> {
+    for number in numbers {
+        let release = ReleaseTransaction::new(number.to_string().parse().unwrap());
+        let request = Request::ReleaseTransaction(release);
+        backlog.push(Job::Update(Arc::new(Ticket::new(number, request, Instant::now(), None))), ());
+    }
+    iter::from_fn(|| backlog.next_batch(Instant::now())).collect()
+}
+
+fn sizes(batches: &[Batch<()>]) -> Vec<usize> {
+    batches.iter().filter_map(Batch::writes).collect()
+}
+
+fn finish(backlog: &mut Backlog<()>, batch: Batch<()>) {
+    let outcomes = batch.entries.iter().map(|_| Outcome::Dropped).collect();
+    backlog.settle(batch, Ok(outcomes), Instant::now());
+}
+
+/// Two connections: one free, and one with a batch of `size` in flight.
+fn half_busy(size: u64) -> (Backlog<()>, Batch<()>) {
+    let mut backlog = Backlog::new(2);
+    let mut batches = offer(&mut backlog, 1000..1000 + 2 * size);
+    assert_eq!(sizes(&batches), [size as usize; 2]);
+    finish(&mut backlog, batches.remove(0));
+    (backlog, batches.remove(0))
+}
+
+#[test]
+fn beside_a_small_batch_a_lone_job_leaves_at_once() {
+    let (mut backlog, _) = half_busy(15);
+    assert_eq!(sizes(&offer(&mut backlog, 0..1)), [1]);
+}
+
+#[test]
+fn beside_a_large_batch_a_free_connection_waits_for_a_quorum() {
+    let (mut backlog, _) = half_busy(40);
+    assert!(offer(&mut backlog, 0..29).is_empty());
+    assert_eq!(sizes(&offer(&mut backlog, 29..30)), [30]);
+}
+
+#[test]
+fn the_wait_ends_with_the_batch_in_flight() {
+    let (mut backlog, large) = half_busy(40);
+    assert!(offer(&mut backlog, 0..1).is_empty());
+    finish(&mut backlog, large);
+    assert_eq!(sizes(&offer(&mut backlog, 0..0)), [1]);
+}
+
+#[test]
+fn a_large_batch_that_hangs_holds_nobody_past_a_tick() {
+    let (mut backlog, _) = half_busy(40);
+    assert!(offer(&mut backlog, 0..1).is_empty());
+    backlog.tick();
+    for next in 1..4 {
+        let mut batches = offer(&mut backlog, next..next);
+        assert_eq!(sizes(&batches), [1]);
+        assert!(offer(&mut backlog, next..next + 1).is_empty(), "both connections are busy");
+        finish(&mut backlog, batches.remove(0));
+    }
+}

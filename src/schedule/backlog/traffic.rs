@@ -1,0 +1,91 @@
+//! One lane's jobs: those that are queued, and those in flight on its connections.
+
+use std::{collections::VecDeque, mem};
+
+use super::batch::{Batch, Entry};
+use crate::schedule::route::{Lane, Priority};
+
+/// A batch of so many writes is a sign of load, under which more jobs are about to arrive.
+const BUSY_BATCH: usize = 16;
+
+pub(super) struct Traffic<To> {
+    urgent: VecDeque<Entry<To>>,
+    ordinary: VecDeque<Entry<To>>,
+    /// How many batches may be in flight at once.
+    width: usize,
+    batches_in_flight: usize,
+    jobs_in_flight: usize,
+    /// The jobs that a free connection waits for while another is busy.
+    quorum: usize,
+}
+
+impl<To> Traffic<To> {
+    pub fn new(width: usize) -> Self {
+        let (urgent, ordinary) = Default::default();
+        Self { urgent, ordinary, width, batches_in_flight: 0, jobs_in_flight: 0, quorum: 1 }
+    }
+
+    pub fn queued(&self) -> usize {
+        self.urgent.len() + self.ordinary.len()
+    }
+
+    pub fn can_send(&self) -> bool {
+        let needed = if self.batches_in_flight == 0 { 1 } else { self.quorum };
+        self.batches_in_flight < self.width && self.queued() >= needed
+    }
+
+    /// Left alone, callers that await their answers all end up in one batch, and the other
+    /// connections idle. An equal share for each connection keeps them apart.
+    pub fn fair_share(&self) -> usize {
+        (self.queued() + self.jobs_in_flight).div_ceil(self.width)
+    }
+
+    pub fn pop(&mut self) -> Option<Entry<To>> {
+        self.urgent.pop_front().or_else(|| self.ordinary.pop_front())
+    }
+
+    pub fn push_front(&mut self, entry: Entry<To>) {
+        self.queue_of(&entry).push_front(entry);
+    }
+
+    pub fn push_back(&mut self, entry: Entry<To>) {
+        self.queue_of(&entry).push_back(entry);
+    }
+
+    pub fn sent(&mut self, batch: &Batch<To>) {
+        let jobs = batch.entries.len();
+        self.batches_in_flight += 1;
+        self.jobs_in_flight += jobs;
+        // Callers come back one by one, and the first few would spend a whole commit on themselves.
+        let is_busy = batch.lane == Lane::Writes && jobs >= BUSY_BATCH;
+        self.quorum = if is_busy { jobs * 3 / 4 } else { 1 };
+    }
+
+    pub fn returned(&mut self, batch: &Batch<To>) {
+        self.batches_in_flight -= 1;
+        self.jobs_in_flight -= batch.entries.len();
+    }
+
+    pub fn waive_quorum(&mut self) {
+        self.quorum = 1;
+    }
+
+    pub fn take_unwanted(&mut self) -> Vec<Entry<To>> {
+        let mut unwanted = vec![];
+        for entry in mem::take(&mut self.urgent).into_iter().chain(mem::take(&mut self.ordinary)) {
+            if entry.job.is_wanted() {
+                self.push_back(entry);
+            } else {
+                unwanted.push(entry);
+            }
+        }
+        unwanted
+    }
+
+    fn queue_of(&mut self, entry: &Entry<To>) -> &mut VecDeque<Entry<To>> {
+        match entry.route.priority {
+            Priority::Urgent => &mut self.urgent,
+            Priority::Ordinary => &mut self.ordinary,
+        }
+    }
+}

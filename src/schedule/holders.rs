@@ -1,0 +1,106 @@
+//! Who is believed to hold each row that some request waits for.
+//!
+//! Each queue writes what it learns about its own resource. The ledger reads all of it, to find
+//! cycles and the waiters that a release concerns.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use foldhash::HashMap;
+
+use crate::model::{Resource, Row, Xid};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Belief {
+    /// Free, for all that is known: worth an attempt.
+    #[default]
+    Free,
+    Held(Xid),
+    Rollbacking(Xid),
+    /// Left to another coordinator, until the next probe.
+    Yielded,
+}
+
+impl Belief {
+    pub fn holder(&self) -> Option<&Xid> {
+        match self {
+            Self::Held(xid) | Self::Rollbacking(xid) => Some(xid),
+            Self::Free | Self::Yielded => None,
+        }
+    }
+
+    /// Whether the row is in the way of a request of `xid`.
+    pub fn blocks(&self, xid: Option<&Xid>) -> bool {
+        match self {
+            Self::Free => false,
+            Self::Held(holder) | Self::Rollbacking(holder) => Some(holder) != xid,
+            Self::Yielded => true,
+        }
+    }
+
+    pub fn is_rollbacking(&self) -> bool {
+        matches!(self, Self::Rollbacking(_))
+    }
+}
+
+/// Clones share their contents.
+#[derive(Clone, Default)]
+pub(crate) struct Holders(Arc<Mutex<Beliefs>>);
+
+#[derive(Default)]
+struct Beliefs {
+    /// Rows that are believed to be free are left out.
+    by_row: HashMap<(Resource, Row), Belief>,
+    by_holder: HashMap<Xid, BTreeSet<(Resource, Row)>>,
+}
+
+impl Holders {
+    pub(super) fn get(&self, resource: &Resource, row: &Row) -> Belief {
+        self.lock().by_row.get(&(resource.clone(), row.clone())).cloned().unwrap_or_default()
+    }
+
+    /// Returns what was believed before.
+    pub(super) fn set(&self, resource: &Resource, row: &Row, belief: Belief) -> Belief {
+        let Beliefs { by_row, by_holder } = &mut *self.lock();
+        let key = (resource.clone(), row.clone());
+        let before = by_row.remove(&key).unwrap_or_default();
+        if let Some(holder) = before.holder() {
+            let rows = by_holder.get_mut(holder).expect("both maps have the row");
+            rows.remove(&key);
+            if rows.is_empty() {
+                by_holder.remove(holder);
+            }
+        }
+        if let Some(holder) = belief.holder() {
+            by_holder.entry(holder.clone()).or_default().insert(key.clone());
+        }
+        if belief != Belief::Free {
+            by_row.insert(key, belief);
+        }
+        before
+    }
+
+    pub(super) fn holds_any(&self, xid: &Xid) -> bool {
+        self.lock().by_holder.contains_key(xid)
+    }
+
+    /// The rows that the xid is believed to hold, by resource.
+    pub(super) fn held_by(&self, xid: &Xid) -> BTreeMap<Resource, Vec<Row>> {
+        let mut rows: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (resource, row) in self.lock().by_holder.get(xid).into_iter().flatten() {
+            rows.entry(resource.clone()).or_default().push(row.clone());
+        }
+        rows
+    }
+
+    #[cfg(test)]
+    pub fn is_empty(&self) -> bool {
+        self.lock().by_row.is_empty()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Beliefs> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

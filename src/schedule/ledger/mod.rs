@@ -1,0 +1,270 @@
+//! Every request from its admission to its answer, and whatever concerns more than one resource.
+//!
+//! The ledger only connects its parts. Each rule is in one of them.
+
+mod admission;
+mod deadlines;
+mod deadlocks;
+mod order;
+mod waiters;
+mod wakeups;
+
+use std::{
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use foldhash::HashSet;
+
+use self::{
+    admission::{Admission, Admitted},
+    deadlines::Deadlines,
+    deadlocks::{Deadlocks, Finding},
+    order::Order,
+    waiters::Waiters,
+    wakeups::Wakeups,
+};
+use super::{
+    holders::Holders,
+    messages::{Command, Effect, Job, Notice},
+    route,
+    ticket::{Caller, Id, Phase, Ticket},
+};
+use crate::model::{
+    Answer, CloseReason, Error, KeyMode, Limits, Outcome, Request, Resource, Stats, Wait, Xid,
+};
+
+pub(crate) struct Ledger {
+    admission: Admission,
+    unfinished: Deadlines,
+    order: Order,
+    holders: Holders,
+    waiters: Waiters,
+    deadlocks: Deadlocks,
+    wakeups: Wakeups,
+    last_id: Id,
+    victims: u64,
+    effects: Vec<Effect>,
+}
+
+impl Ledger {
+    pub fn new(limits: Limits, key_mode: KeyMode, holders: Holders) -> Self {
+        Self {
+            admission: Admission::new(limits, key_mode),
+            unfinished: Deadlines::new(limits.request_timeout),
+            order: Order::default(),
+            waiters: Waiters::new(holders.clone()),
+            deadlocks: Deadlocks::default(),
+            wakeups: Wakeups::new(holders.clone()),
+            holders,
+            last_id: 0,
+            victims: 0,
+            effects: vec![],
+        }
+    }
+
+    pub fn admit(&mut self, mut request: Request, caller: Option<Box<dyn Caller>>, now: Instant) {
+        if let Admitted::AnsweredAtOnce(answer) = self.admission.admit(&mut request) {
+            if let Some(caller) = caller {
+                caller.answer(answer);
+            }
+            return;
+        }
+        self.last_id += 1;
+        let ticket = Arc::new(Ticket::new(self.last_id, request, now, caller));
+        self.unfinished.insert(ticket.clone());
+        if self.order.enter(&ticket) {
+            return self.start(ticket);
+        }
+        for earlier in self.order.cancelled_by(&ticket) {
+            self.withdraw(&earlier, Error::Cancelled);
+        }
+    }
+
+    /// Takes in what the queue of `resource` has to say.
+    pub fn handle(&mut self, resource: &Resource, notice: Notice) {
+        match notice {
+            Notice::Finished(id, answer) => self.finish(id, answer),
+            Notice::Waiting(id) => {
+                let ticket = self.unfinished.get(id);
+                self.order.set_blocked(ticket);
+                self.waiters.add(ticket);
+                if let Some(xid) = ticket.xid() {
+                    self.deadlocks.search_from(xid.clone());
+                }
+            }
+            Notice::Stalled(id) => self.order.set_blocked(self.unfinished.get(id)),
+            Notice::NewHolder(row, xid) => {
+                self.effects.extend(self.wakeups.after_new_holder(resource, row, &xid));
+                self.deadlocks.search_from(xid);
+            }
+        }
+    }
+
+    /// Takes in the outcome of a job that the ledger submitted itself.
+    pub fn settle(&mut self, job: Job, outcome: Outcome) {
+        if let Some(ticket) = job.ticket() {
+            return self.finish(ticket.id, outcome.into_answer());
+        }
+        match self.deadlocks.conclude(&outcome, &self.waiters) {
+            Finding::Deadlock { victim, cycle } => {
+                self.withdraw(&victim, Error::Deadlock { cycle })
+            }
+            Finding::OutOfDate(rows) => {
+                let refresh = |(resource, row)| Effect::Tell(resource, Command::Refresh(vec![row]));
+                self.effects.extend(rows.into_iter().map(refresh));
+            }
+        }
+    }
+
+    /// The xid's lease has lapsed, and it has been released and closed.
+    pub fn expired(&mut self, xid: &Xid) {
+        // With nothing in flight nobody waits, and no tick would come to forget the xid.
+        if !self.unfinished.is_empty() {
+            self.effects.extend(self.wakeups.after_release(xid));
+            self.refuse_blocked_acquires(xid, CloseReason::Expired);
+        }
+    }
+
+    /// How often [`tick`](Self::tick) must be called while anything is unfinished.
+    pub fn tick_interval(&self) -> Duration {
+        self.unfinished.tick_interval()
+    }
+
+    /// Answers whoever would be overdue by the next tick, and drops waiters whose callers have gone.
+    pub fn tick(&mut self, now: Instant) {
+        self.wakeups.tick();
+        self.deadlocks.retry_deferred();
+        for ticket in self.unfinished.time_out_overdue(now) {
+            self.recall(&ticket);
+        }
+        for ticket in self.unfinished.some_unwanted() {
+            self.withdraw(&ticket, Error::Cancelled);
+        }
+    }
+
+    /// Admits nothing more, and sends waiters away. Everything else runs its course.
+    pub fn stop(&mut self, cause: &'static str) {
+        self.admission.stop(cause);
+        let may_wait = self.unfinished.tickets().filter(|ticket| !ticket.request.wait().is_zero());
+        for ticket in may_wait.cloned().collect::<Vec<_>>() {
+            self.withdraw(&ticket, Error::unavailable(cause));
+        }
+    }
+
+    /// Answers everyone now, because no outcome will ever come.
+    pub fn abandon(&mut self, cause: &'static str) {
+        self.admission.stop(cause);
+        self.unfinished.fail_all(cause);
+    }
+
+    /// Acts on everything that has happened, and returns what follows from it.
+    pub fn flush(&mut self) -> Vec<Effect> {
+        for ticket in self.order.take_startable() {
+            self.start(ticket);
+        }
+        if let Some(look) = self.deadlocks.next_to_confirm(&self.waiters) {
+            self.effects.push(Effect::Submit(Job::ConfirmCycle(look)));
+        }
+        mem::take(&mut self.effects)
+    }
+
+    /// Why nothing more is admitted, if that is so.
+    pub fn stopped(&self) -> Option<&'static str> {
+        self.admission.stopped()
+    }
+
+    pub fn unfinished(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    pub fn has_answered_everyone(&self) -> bool {
+        self.unfinished.are_all_answered()
+    }
+
+    /// The resources whose queues may have requests.
+    pub fn busy_resources(&self) -> HashSet<&Resource> {
+        self.unfinished.tickets().filter_map(|ticket| Some(ticket.request.rows()?.0)).collect()
+    }
+
+    pub fn stats(&self) -> Stats {
+        let load = self.admission.load();
+        Stats {
+            requests_in_flight: load.requests,
+            rows_in_flight: load.rows,
+            waiters: self.waiters.count(),
+            deadlocks: self.victims,
+            ..Stats::default()
+        }
+    }
+
+    pub fn waits(&self, now: Instant) -> Vec<Wait> {
+        self.waiters.list(now)
+    }
+
+    fn start(&mut self, ticket: Arc<Ticket>) {
+        self.effects.push(route::start(ticket, &self.holders));
+    }
+
+    fn withdraw(&mut self, ticket: &Ticket, why: Error) {
+        if ticket.withdraw(why) {
+            self.recall(ticket);
+        }
+    }
+
+    /// Gets back a request that is no longer wanted. The backlog drops such a job by itself.
+    fn recall(&mut self, ticket: &Ticket) {
+        if ticket.phase() == Phase::HeldBack {
+            self.finish(ticket.id, None);
+        } else if ticket.request.wants_rows() {
+            self.effects
+                .push(Effect::Tell(ticket.resource().clone(), Command::Withdraw(ticket.id)));
+        }
+    }
+
+    /// Answers a request and forgets it. `answer` is `None` if it was withdrawn.
+    fn finish(&mut self, id: Id, answer: Option<Result<Answer, Error>>) {
+        let ticket = self.unfinished.remove(id);
+        self.admission.give_back(&ticket.request);
+        self.waiters.remove(&ticket);
+        self.order.leave(&ticket);
+        let answer = answer.unwrap_or_else(|| Err(ticket.why_withdrawn()));
+        if let Err(Error::Deadlock { .. }) = answer {
+            self.victims += 1;
+        }
+        if !self.unfinished.is_empty() {
+            self.announce(&ticket.request, &answer);
+        }
+        ticket.answer(answer);
+    }
+
+    /// Tells the other requests what a committed one means for them.
+    fn announce(&mut self, request: &Request, answer: &Result<Answer, Error>) {
+        let Some(xid) = request.xid() else { return };
+        match (request, answer) {
+            (Request::MarkRollbacking(_), Ok(_)) => {
+                self.effects.extend(self.wakeups.after_change(xid));
+                self.refuse_blocked_acquires(xid, CloseReason::Rollbacking);
+            }
+            (Request::MarkRollbacking(_), Err(Error::Closed { reason, .. })) => {
+                self.effects.extend(self.wakeups.after_change(xid));
+                self.refuse_blocked_acquires(xid, *reason);
+            }
+            (_, Ok(Answer::Released(_))) => {
+                self.effects.extend(self.wakeups.after_release(xid));
+                if !request.releases_all() {
+                    self.effects.extend(self.wakeups.after_change(xid));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The xid has been closed, so its acquires would only wait to be refused.
+    fn refuse_blocked_acquires(&mut self, xid: &Xid, reason: CloseReason) {
+        for ticket in self.order.blocked_acquires(xid) {
+            self.withdraw(&ticket, Error::Closed { xid: xid.clone(), reason });
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The queue's four rules: what to do with a request, given what is believed about its rows.
+
+use std::{
+    mem,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::Queue;
+use crate::{
+    model::{Answer, Error, Look, Request},
+    schedule::{
+        holders::Belief,
+        messages::{Company, Job, Notice},
+        ticket::{Awaits, Id, Phase, Ticket},
+    },
+};
+
+/// How long a coordinator passes a row among its own waiters before it offers others a turn.
+const COORDINATOR_TURN: Duration = Duration::from_millis(20);
+
+/// What is believed to stand in an acquire's way.
+enum Obstacle {
+    None,
+    /// The row with this index.
+    Held(usize),
+    Rollback,
+}
+
+impl Queue {
+    /// Rule 1. Then wakes the checks on the rows that no acquire has taken.
+    pub(super) fn serve(&mut self, company: Company, now: Instant) {
+        let mut offered = vec![];
+        loop {
+            for row in mem::take(&mut self.to_offer) {
+                if let Some(line) = self.idle_line(&row) {
+                    let next = line.next_acquire(self.belief(&row) == Belief::Free);
+                    self.to_consider.extend(next);
+                }
+                offered.push(row);
+            }
+            let Some(id) = self.to_consider.pop_first() else { break };
+            self.consider(id, company, now);
+        }
+        for row in offered {
+            if let Some(line) = self.idle_line(&row)
+                && self.belief(&row) == Belief::Free
+            {
+                let checks = line.awaiting(Awaits::Vacancy).clone();
+                self.to_consider.extend(checks);
+            }
+        }
+    }
+
+    fn consider(&mut self, id: Id, company: Company, now: Instant) {
+        // A timer or a command may come after the request has finished.
+        let Some(entry) = self.entries.get(&id) else { return };
+        let ticket = entry.ticket.clone();
+        // Its job's outcome will bring it back.
+        if matches!(ticket.phase(), Phase::Dispatched | Phase::Sent) {
+            return;
+        }
+        self.move_to(&ticket, Phase::Queued);
+        if !ticket.is_wanted() {
+            return self.finish(id, None);
+        }
+        if let Request::Check(_) = ticket.request {
+            return self.look(&ticket);
+        }
+        match self.obstacle(&ticket) {
+            Obstacle::None => self.attempt(&ticket, company, now),
+            Obstacle::Held(row) if ticket.may_wait(now) => {
+                self.end_turns(id);
+                self.join_line(&ticket, row, Awaits::Release, now);
+            }
+            Obstacle::Held(_) | Obstacle::Rollback => {
+                self.end_turns(id);
+                self.look(&ticket);
+            }
+        }
+    }
+
+    fn obstacle(&self, ticket: &Ticket) -> Obstacle {
+        let mut first_held = None;
+        for (index, row, _) in self.lines.among(ticket.rows()) {
+            let belief = self.belief(row);
+            if !belief.blocks(ticket.xid()) {
+                continue;
+            }
+            if belief.is_rollbacking() {
+                return Obstacle::Rollback;
+            }
+            first_held.get_or_insert(index);
+        }
+        first_held.map_or(Obstacle::None, Obstacle::Held)
+    }
+
+    /// Rule 2.
+    fn attempt(&mut self, ticket: &Arc<Ticket>, company: Company, now: Instant) {
+        let (id, rows) = (ticket.id, ticket.rows());
+        let entry = self.entries.get_mut(&id).expect("it is queued");
+        entry.turns += self.lines.take_turns(&rows[entry.turns..], id);
+        let (turns, has_stalled) = (entry.turns, entry.has_stalled);
+        if turns < rows.len() {
+            self.join_line(ticket, turns, Awaits::Turn, now);
+            if self.lines.line(&rows[turns]).is_stalled {
+                // Its turns would make others wait for an open transaction on a row that they do not name.
+                self.end_turns(id);
+                self.report_stall(ticket);
+            }
+            return;
+        }
+        let company = if has_stalled {
+            Company::Stalled
+        } else if self.lines.among(rows).any(|(_, _, line)| line.is_stalled) {
+            Company::Suspect
+        } else {
+            company
+        };
+        let gives_way = ticket.may_wait(now) && !self.is_our_turn_at_all_rows(ticket, now);
+        self.move_to(ticket, Phase::Dispatched);
+        self.jobs.push(Job::Acquire { ticket: ticket.clone(), gives_way, company });
+    }
+
+    /// Whether this coordinator may take the rows without asking if another has waited longer.
+    fn is_our_turn_at_all_rows(&self, ticket: &Ticket, now: Instant) -> bool {
+        ticket.rows().iter().all(|row| {
+            let began = self.lines.contended.get(row).and_then(|line| line.turn_began);
+            began.is_some_and(|began| now < began + COORDINATOR_TURN)
+        })
+    }
+
+    /// Rule 3.
+    pub(super) fn join_line(&mut self, ticket: &Ticket, row: usize, awaits: Awaits, now: Instant) {
+        let had_lines = self.entry(ticket.id).has_lines;
+        self.open_lines(ticket.id);
+        self.move_to(ticket, Phase::InLine { row, awaits });
+        let starts_waiting = self.start_waiting(ticket, now);
+        if starts_waiting && !had_lines {
+            // Its other rows may have holders too: rollbacking ones, or ones that close a cycle.
+            let unknown = ticket.rows().iter().filter(|row| self.belief(row) == Belief::Free);
+            let unknown: Vec<_> = unknown.cloned().collect();
+            self.probe.refresh(unknown);
+        }
+    }
+
+    /// Rule 4, and every attempt of a check.
+    fn look(&mut self, ticket: &Arc<Ticket>) {
+        // What happens to its rows while it is away must not go unnoticed, if it may yet wait.
+        if !ticket.request.wait().is_zero() {
+            self.open_lines(ticket.id);
+        }
+        self.move_to(ticket, Phase::Dispatched);
+        let rows = ticket.rows().iter().map(|row| (self.resource.clone(), row.clone())).collect();
+        let look = Look { rows, except: ticket.xid().cloned(), claim: None, needs_proof: true };
+        self.jobs.push(Job::Look { ticket: ticket.clone(), look, asked: self.events });
+    }
+
+    /// Returns false if the request may not wait, or has started to before.
+    pub(super) fn start_waiting(&mut self, ticket: &Ticket, now: Instant) -> bool {
+        let starts =
+            ticket.may_wait(now) && self.waiting.insert((ticket.xid().cloned(), ticket.id));
+        if starts {
+            self.timers.insert((ticket.waits_until(), ticket.id));
+            self.notices.push(Notice::Waiting(ticket.id));
+        }
+        starts
+    }
+
+    pub(super) fn report_stall(&mut self, ticket: &Ticket) {
+        if !ticket.has_been_blocked() {
+            self.notices.push(Notice::Stalled(ticket.id));
+        }
+    }
+
+    /// Changes a request's phase, and keeps the lines in step with it.
+    pub(super) fn move_to(&mut self, ticket: &Ticket, phase: Phase) {
+        if let Phase::InLine { row, awaits } = ticket.enter(phase) {
+            let row = &ticket.rows()[row];
+            self.lines.line(row).awaiting_mut(awaits).remove(&ticket.id);
+            // If this acquire makes no use of the row, the next in line may.
+            if awaits != Awaits::Vacancy {
+                self.to_offer.push(row.clone());
+            }
+        }
+        if let Phase::InLine { row, awaits } = phase {
+            self.lines.line(&ticket.rows()[row]).awaiting_mut(awaits).insert(ticket.id);
+        }
+    }
+
+    /// Gives each of the request's rows a line, unless that has been done.
+    pub(super) fn open_lines(&mut self, id: Id) {
+        let entry = self.entries.get_mut(&id).expect("it is queued");
+        if entry.has_lines {
+            return;
+        }
+        entry.has_lines = true;
+        for row in entry.ticket.rows() {
+            let line = self.lines.contended.entry(row.clone()).or_default();
+            if line.named_by == 0 {
+                line.believed_at = self.events;
+            }
+            line.named_by += 1;
+        }
+    }
+
+    pub(super) fn end_turns(&mut self, id: Id) {
+        let entry = self.entries.get_mut(&id).expect("it is queued");
+        let rows = &entry.ticket.rows()[..entry.turns];
+        entry.turns = 0;
+        self.lines.end_turns(rows);
+        self.to_offer.extend(self.lines.among(rows).map(|(_, row, _)| row.clone()));
+    }
+
+    /// Hands a request back to the ledger: with its answer, or with none if it was withdrawn.
+    pub(super) fn finish(&mut self, id: Id, answer: Option<Result<Answer, Error>>) {
+        self.end_turns(id);
+        let entry = self.entries.remove(&id).expect("it is queued");
+        let ticket = &entry.ticket;
+        self.move_to(ticket, Phase::Finished);
+        if entry.has_lines {
+            self.waiting.remove(&(ticket.xid().cloned(), id));
+            self.timers.remove(&(ticket.waits_until(), id));
+            for row in ticket.rows() {
+                let line = self.lines.line(row);
+                line.named_by -= 1;
+                if line.named_by == 0 {
+                    self.believe(row, Belief::Free);
+                    self.lines.contended.remove(row);
+                }
+            }
+        }
+        self.notices.push(Notice::Finished(id, answer));
+    }
+}

@@ -1,0 +1,233 @@
+//! A batch as the arguments of `apply` or `look`, in the order of their files in `sql/statements/`.
+
+use serde_json::{Map, Value, json};
+use tokio_postgres::types::{ToSql, Type};
+
+use crate::{
+    model::{Acquire, Attempt, Look, MAX_BATCH_ROWS, Request, Resource, Row, Rows, Write, Xid},
+    store::values::millis,
+};
+
+const MAX_HOLDERS: i32 = MAX_BATCH_ROWS as i32;
+
+/// The rows that a shared batch may free or mark by naming their xids: about 30 ms of work.
+const MAX_ROWS_BY_XID: i32 = 20_000;
+
+type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
+
+/// PostgreSQL sets up memory for each array that it is given, so one that says nothing is null.
+type Array<T> = Option<Vec<T>>;
+
+pub(super) struct WriteArguments<'a> {
+    lock_timeout: String,
+    all_xids: Vec<&'a str>,
+    xids: Array<&'a str>,
+    branches: Array<i64>,
+    transaction_ids: Array<Option<i64>>,
+    owners: Array<Option<&'a str>>,
+    leases_ms: Array<Option<i64>>,
+    gives_way: Array<Option<bool>>,
+    pub rows: RowArrays<'a>,
+    releases: Array<&'a str>,
+    closes: Array<&'a str>,
+    others: Option<String>,
+    max_rows: Option<i32>,
+    expects_free: bool,
+}
+
+impl<'a> WriteArguments<'a> {
+    pub fn new(writes: &[Write<'a>], attempt: Attempt, expects_free: bool) -> Self {
+        let mut acquires: Vec<&Acquire> = Vec::with_capacity(writes.len());
+        let (mut gives_way, mut releases, mut closes, mut others) =
+            (vec![], vec![], vec![], vec![]);
+        for write in writes {
+            match write.request {
+                Request::Acquire(acquire) => {
+                    acquires.push(acquire);
+                    gives_way.push(write.gives_way.then_some(true));
+                }
+                Request::ReleaseTransaction(release) => {
+                    releases.push(release.xid.as_str());
+                    if release.close {
+                        closes.push(release.xid.as_str());
+                    }
+                }
+                other => others.push(to_json(other)),
+            }
+        }
+        let mut all_xids: Vec<&str> =
+            writes.iter().filter_map(|write| write.request.xid()).map(Xid::as_str).collect();
+        all_xids.sort_unstable();
+        let each = || acquires.iter().copied();
+        let rows_of =
+            |acquire: &'a Acquire| acquire.rows.sorted().iter().map(|row| (&acquire.resource, row));
+        Self {
+            lock_timeout: millis(attempt.lock_timeout).to_string(),
+            all_xids,
+            xids: unless_empty(each().map(|acquire| acquire.xid.as_str()).collect()),
+            branches: unless_empty(each().map(|acquire| acquire.branch_id.into()).collect()),
+            transaction_ids: unless_unset(each().map(|acquire| acquire.transaction_id).collect()),
+            owners: unless_unset(each().map(|acquire| acquire.owner.as_deref()).collect()),
+            leases_ms: unless_unset(each().map(|acquire| acquire.lease.map(millis)).collect()),
+            gives_way: unless_unset(gives_way),
+            rows: RowArrays::new(each().map(rows_of)),
+            releases: unless_empty(releases),
+            closes: unless_empty(closes),
+            others: unless_empty(others).map(|others| Value::Array(others).to_string()),
+            max_rows: (!attempt.may_be_large).then_some(MAX_ROWS_BY_XID),
+            expects_free,
+        }
+    }
+
+    pub fn has_acquires(&self) -> bool {
+        self.xids.is_some()
+    }
+
+    pub fn with_session<'b>(&'b self, session: &'b i64) -> [Argument<'b>; 20] {
+        [
+            (session, Type::INT8),
+            (&self.lock_timeout, Type::TEXT),
+            (&self.all_xids, Type::TEXT_ARRAY),
+            (&self.xids, Type::TEXT_ARRAY),
+            (&self.branches, Type::INT8_ARRAY),
+            (&self.transaction_ids, Type::INT8_ARRAY),
+            (&self.owners, Type::TEXT_ARRAY),
+            (&self.leases_ms, Type::INT8_ARRAY),
+            (&self.gives_way, Type::BOOL_ARRAY),
+            (&self.rows.resources, Type::TEXT_ARRAY),
+            (&self.rows.tables, Type::TEXT_ARRAY),
+            (&self.rows.requests, Type::INT4_ARRAY),
+            (&self.rows.table_numbers, Type::INT4_ARRAY),
+            (&self.rows.pks, Type::TEXT_ARRAY),
+            (&self.releases, Type::TEXT_ARRAY),
+            (&self.closes, Type::TEXT_ARRAY),
+            (&self.others, Type::TEXT),
+            (&self.max_rows, Type::INT4),
+            (&self.expects_free, Type::BOOL),
+            (&MAX_HOLDERS, Type::INT4),
+        ]
+    }
+}
+
+pub(super) struct LookArguments<'a> {
+    lock_timeout: String,
+    needs_proof: bool,
+    except: Vec<Option<&'a str>>,
+    claims_ms: Vec<Option<i64>>,
+    pub rows: RowArrays<'a>,
+}
+
+impl<'a> LookArguments<'a> {
+    pub fn new(looks: &[&'a Look], attempt: Attempt) -> Self {
+        let rows_of = |look: &&'a Look| look.rows.iter().map(|(resource, row)| (resource, row));
+        Self {
+            lock_timeout: millis(attempt.lock_timeout).to_string(),
+            needs_proof: looks.iter().any(|look| look.needs_proof),
+            except: looks.iter().map(|look| look.except.as_ref().map(Xid::as_str)).collect(),
+            claims_ms: looks.iter().map(|look| look.claim.map(millis)).collect(),
+            rows: RowArrays::new(looks.iter().map(rows_of)),
+        }
+    }
+
+    pub fn with_session<'b>(&'b self, session: &'b i64) -> [Argument<'b>; 11] {
+        [
+            (session, Type::INT8),
+            (&self.lock_timeout, Type::TEXT),
+            (&self.needs_proof, Type::BOOL),
+            (&self.except, Type::TEXT_ARRAY),
+            (&self.claims_ms, Type::INT8_ARRAY),
+            (&self.rows.resources, Type::TEXT_ARRAY),
+            (&self.rows.tables, Type::TEXT_ARRAY),
+            (&self.rows.requests, Type::INT4_ARRAY),
+            (&self.rows.table_numbers, Type::INT4_ARRAY),
+            (&self.rows.pks, Type::TEXT_ARRAY),
+            (&MAX_HOLDERS, Type::INT4),
+        ]
+    }
+}
+
+fn unless_empty<T>(array: Vec<T>) -> Array<T> {
+    (!array.is_empty()).then_some(array)
+}
+
+fn unless_unset<T>(array: Vec<Option<T>>) -> Array<Option<T>> {
+    array.iter().any(Option::is_some).then_some(array)
+}
+
+/// The rows of all requests, in the one order in which every coordinator inserts. Each resource and
+/// table is sent once.
+#[derive(Default)]
+pub(super) struct RowArrays<'a> {
+    resources: Vec<&'a str>,
+    tables: Vec<&'a str>,
+    /// For each row, its request and its table, counted from 1 as SQL does.
+    requests: Vec<i32>,
+    table_numbers: Vec<i32>,
+    pks: Vec<&'a str>,
+    /// For each row, its place among the rows of its request.
+    indexes: Vec<usize>,
+}
+
+impl<'a> RowArrays<'a> {
+    fn new<R>(requests: impl Iterator<Item = R>) -> Self
+    where
+        R: Iterator<Item = (&'a Resource, &'a Row)>,
+    {
+        let mut rows = vec![];
+        for (request, its_rows) in (1..).zip(requests) {
+            rows.extend(its_rows.enumerate().map(|(index, (resource, row))| {
+                (resource.unmasked(), &*row.table, &*row.pk, request, index)
+            }));
+        }
+        rows.sort_unstable();
+        let mut arrays = Self::default();
+        for (resource, table, pk, request, index) in rows {
+            if (arrays.resources.last(), arrays.tables.last()) != (Some(&resource), Some(&table)) {
+                arrays.resources.push(resource);
+                arrays.tables.push(table);
+            }
+            arrays.requests.push(request);
+            arrays.table_numbers.push(arrays.tables.len() as i32);
+            arrays.pks.push(pk);
+            arrays.indexes.push(index);
+        }
+        arrays
+    }
+
+    /// The request that SQL's `row_no` belongs to, and the row's place there, both counted from 0.
+    pub fn locate(&self, row_no: i32) -> (usize, usize) {
+        let row = row_no as usize - 1;
+        (self.requests[row] as usize - 1, self.indexes[row])
+    }
+}
+
+/// One of the less common writes, as `perform` reads it.
+fn to_json(request: &Request) -> Value {
+    let mut object = match request {
+        Request::ReleaseBranch(release) => {
+            json!({"operation": "release_branch", "branch_id": i64::from(release.branch_id)})
+        }
+        Request::ReleaseRows(release) => json!({
+            "operation": "release_rows",
+            "resource": release.resource.unmasked(),
+            "pks_by_table": pks_by_table(&release.rows),
+        }),
+        Request::ForceRelease(order) => {
+            json!({"operation": "force_release", "operator": order.operator, "reason": order.reason})
+        }
+        Request::MarkRollbacking(_) => json!({"operation": "mark_rollbacking"}),
+        Request::Renew(renew) => json!({"operation": "renew", "lease_ms": millis(renew.lease)}),
+        Request::Acquire(_) | Request::Check(_) | Request::ReleaseTransaction(_) => {
+            unreachable!("{request:?} has arrays of its own")
+        }
+    };
+    object["xid"] = request.xid().map(Xid::as_str).into();
+    object
+}
+
+fn pks_by_table(rows: &Rows) -> Map<String, Value> {
+    let tables = rows.sorted().chunk_by(|a, b| a.table == b.table);
+    let entry =
+        |rows: &[Row]| (rows[0].table.to_string(), rows.iter().map(|row| &*row.pk).collect());
+    tables.map(entry).collect()
+}

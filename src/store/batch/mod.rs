@@ -1,0 +1,144 @@
+//! Batches of writes and of looks, each in one round trip and one transaction.
+
+mod arguments;
+mod outcomes;
+mod settle;
+
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use tokio_postgres::types::Type;
+
+use self::arguments::{LookArguments, WriteArguments};
+use super::{connection::Arguments, pool::Pool, sql::Sql};
+use crate::model::{Attempt, Error, Failure, FailureKind, Look, Outcome, Write};
+
+/// A plain insert is a fifth cheaper than one that skips taken rows, and wasted if it meets one. So
+/// it is tried only after this many batches in a row have met none.
+const CALM_BATCHES: u64 = 8;
+
+/// A trial of readiness is one small commit.
+const READY_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The trial's one row can still find room on a disk that is too full for callers' rows. So a
+/// coordinator is not ready for this long after it has met a full disk.
+const DISK_FULL_MEMORY: Duration = Duration::from_secs(5);
+
+pub(crate) struct Batches {
+    pool: Pool,
+    sql: Arc<Sql>,
+    request_timeout: Duration,
+    /// Batches since one last met a row that was taken.
+    calm_batches: AtomicU64,
+    /// About how many row versions the batches have left for vacuum.
+    dead_rows: AtomicU64,
+    last_disk_full: Mutex<Option<(Instant, String)>>,
+    one_trial_at_a_time: tokio::sync::Mutex<()>,
+}
+
+impl Batches {
+    pub(super) fn new(pool: Pool, sql: Arc<Sql>, request_timeout: Duration) -> Self {
+        Self {
+            pool,
+            sql,
+            request_timeout,
+            calm_batches: AtomicU64::new(CALM_BATCHES),
+            dead_rows: AtomicU64::new(0),
+            last_disk_full: Mutex::default(),
+            one_trial_at_a_time: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// Commits the writes in one transaction, and returns an outcome for each.
+    ///
+    /// After [`FailureKind::Lost`] that transaction has ended and cannot start later, however long
+    /// the database had to be waited for. Dropping the future leaves that unsettled.
+    pub async fn write(
+        &self,
+        writes: &[Write<'_>],
+        attempt: Attempt,
+    ) -> Result<Vec<Outcome>, Failure> {
+        let expects_free = self.calm_batches.load(Relaxed) >= CALM_BATCHES;
+        let batch = WriteArguments::new(writes, attempt, expects_free);
+        let rows = writes.iter().map(|write| write.request.row_count()).sum();
+        let patience = settle::patience(rows, attempt.lost_replies);
+
+        let connection = self.pool.get(self.request_timeout).await?;
+        let session = connection.session;
+        let arguments = batch.with_session(&session);
+        let watch = settle::Watch { pool: &self.pool, sql: &self.sql, session };
+        let reply = watch.apply(connection, &arguments, patience, self.request_timeout).await;
+        let reply = reply.inspect_err(|failure| self.remember_if_disk_full(failure))?;
+
+        let verdicts = outcomes::Verdicts::read(&reply, &batch.rows);
+        if verdicts.is_contended {
+            self.calm_batches.store(0, Relaxed);
+        } else if batch.has_acquires() {
+            self.calm_batches.fetch_add(1, Relaxed);
+        }
+        let outcomes = verdicts.into_outcomes(writes);
+        self.add_dead_rows(outcomes::dead_rows(writes, &outcomes));
+        Ok(outcomes)
+    }
+
+    /// Reads the holders for all of the looks in one snapshot. Dropping the future changes nothing.
+    pub async fn look(&self, looks: &[&Look], attempt: Attempt) -> Result<Vec<Outcome>, Failure> {
+        let batch = LookArguments::new(looks, attempt);
+        let rows = looks.iter().map(|look| look.rows.len()).sum();
+        let patience = settle::patience(rows, attempt.lost_replies);
+
+        let mut connection = self.pool.get(self.request_timeout).await?;
+        let session = connection.session;
+        let arguments = batch.with_session(&session);
+        let reply = connection.cancellable().query_prepared(&self.sql.look, &arguments);
+        let reply = self.pool.expect_within(patience, reply).await?;
+        Ok(outcomes::of_looks(looks.len(), &reply, &batch.rows))
+    }
+
+    /// Succeeds if a caller could take and release a lock now. Dropping the future changes nothing.
+    pub async fn ready(&self) -> Result<(), Error> {
+        let last_disk_full = self.last_disk_full.lock().expect("no panic under this lock").clone();
+        if let Some((when, cause)) = last_disk_full
+            && when.elapsed() < DISK_FULL_MEMORY
+        {
+            return Err(Error::unavailable(cause));
+        }
+        let try_locking = async || {
+            let mut connection = self.pool.get(READY_TIMEOUT).await?;
+            let session = connection.session;
+            let session: &Arguments = &[(&session, Type::INT8)];
+            connection.cancellable().query(&self.sql.try_locking, session).await
+        };
+        let trials = async {
+            let _turn = self.one_trial_at_a_time.lock().await;
+            match try_locking().await {
+                // That connection has been replaced, and the next may lead to a new primary.
+                Err(failure) if failure.kind.breaks_connection() => try_locking().await,
+                result => result,
+            }
+        };
+        let result = self.pool.expect_within(READY_TIMEOUT, trials).await;
+        result.map(drop).map_err(|failure| Error::unavailable(failure.cause))
+    }
+
+    pub fn add_dead_rows(&self, rows: u64) {
+        self.dead_rows.fetch_add(rows, Relaxed);
+    }
+
+    /// The dead rows that have been counted since the last call.
+    pub fn take_dead_rows(&self) -> u64 {
+        self.dead_rows.swap(0, Relaxed)
+    }
+
+    fn remember_if_disk_full(&self, failure: &Failure) {
+        if failure.kind == FailureKind::DiskFull {
+            *self.last_disk_full.lock().expect("no panic under this lock") =
+                Some((Instant::now(), failure.cause.clone()));
+        }
+    }
+}

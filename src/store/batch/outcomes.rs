@@ -1,0 +1,124 @@
+//! The rows that `apply` and `look` return, as an outcome for each request.
+
+use foldhash::HashMap;
+use tokio_postgres::Row;
+
+use super::arguments::RowArrays;
+use crate::{
+    model::{
+        Answer, CloseReason, Error, Grant, Holder, Lease, Outcome, Released, Request, Write, Xid,
+    },
+    store::values::{self, Masker, from_micros},
+};
+
+/// What `apply` has said. `sql/functions/apply.sql` lists its verdicts.
+#[derive(Default)]
+pub(super) struct Verdicts<'a> {
+    /// Whether the batch met a row that was taken.
+    pub is_contended: bool,
+    fence: Option<i64>,
+    /// By the number of the acquire, from 0.
+    refusals: HashMap<usize, &'a Row>,
+    holders: HashMap<usize, Vec<Holder>>,
+    /// The verdicts on the requests that are not acquires.
+    by_xid: HashMap<&'a str, &'a Row>,
+}
+
+impl<'a> Verdicts<'a> {
+    pub fn read(reply: &'a [Row], rows: &RowArrays<'_>) -> Self {
+        let mut verdicts = Self::default();
+        let mut masker = Masker::default();
+        for row in reply {
+            match (row.get("verdict"), row.get::<_, Option<&str>>("subject")) {
+                (_, Some(xid)) => {
+                    verdicts.by_xid.insert(xid, row);
+                }
+                ("contended", _) => verdicts.is_contended = true,
+                ("fence", _) => verdicts.fence = row.get("amount"),
+                ("holder", _) => {
+                    let (acquire, holder) = holder(row, rows, &mut masker);
+                    verdicts.holders.entry(acquire).or_default().push(holder);
+                }
+                _ => {
+                    let acquire = row.get::<_, i32>("request") as usize - 1;
+                    verdicts.refusals.insert(acquire, row);
+                }
+            }
+        }
+        verdicts
+    }
+
+    pub fn into_outcomes(mut self, writes: &[Write<'_>]) -> Vec<Outcome> {
+        let mut outcomes = Vec::with_capacity(writes.len());
+        let mut acquires = 0;
+        for Write { request, .. } in writes {
+            let xid = request.xid().expect("every write has an xid");
+            if let Request::Acquire(_) = request {
+                outcomes.push(self.of_acquire(acquires, xid));
+                acquires += 1;
+            } else {
+                outcomes.push(Outcome::Done(self.of_xid(xid)));
+            }
+        }
+        outcomes
+    }
+
+    fn of_acquire(&mut self, acquire: usize, xid: &Xid) -> Outcome {
+        let Some(refusal) = self.refusals.get(&acquire) else {
+            let fence = self.fence.expect("a batch with acquires draws a fence");
+            return Outcome::Done(Ok(Answer::Grant(Grant { fence: Some(fence) })));
+        };
+        match refusal.get("verdict") {
+            "held" => Outcome::Seen(self.holders.remove(&acquire).expect("a holder is named")),
+            "missed" => Outcome::Missed,
+            "gave_way" => Outcome::GaveWay,
+            "closed" => Outcome::Done(Err(closed(xid, refusal))),
+            other => unreachable!("apply has no verdict {other} on an acquire"),
+        }
+    }
+
+    fn of_xid(&self, xid: &Xid) -> Result<Answer, Error> {
+        let Some(row) = self.by_xid.get(xid.as_str()) else {
+            return Ok(Answer::Released(Released { rows: 0 }));
+        };
+        let amount = || row.get::<_, i64>("amount");
+        match row.get("verdict") {
+            "released" => Ok(Answer::Released(Released { rows: amount().unsigned_abs() })),
+            "marked" => Ok(Answer::Marked),
+            "renewed" => Ok(Answer::Lease(Lease { remaining: from_micros(amount()) })),
+            "no_lease" => Err(Error::NoLease { xid: xid.clone() }),
+            "closed" => Err(closed(xid, row)),
+            other => unreachable!("apply has no verdict {other} on an xid"),
+        }
+    }
+}
+
+fn closed(xid: &Xid, row: &Row) -> Error {
+    Error::Closed { xid: xid.clone(), reason: CloseReason::from_name(row.get("reason")) }
+}
+
+/// The holder in `row`, with the number of the request in whose way it stands.
+fn holder(row: &Row, rows: &RowArrays<'_>, masker: &mut Masker) -> (usize, Holder) {
+    let (request, index) = rows.locate(row.get("row_no"));
+    (request, Holder { index, lock: values::lock(row, masker) })
+}
+
+pub(super) fn of_looks(looks: usize, reply: &[Row], rows: &RowArrays<'_>) -> Vec<Outcome> {
+    let mut holders = vec![vec![]; looks];
+    let mut masker = Masker::default();
+    for row in reply {
+        let (look, holder) = holder(row, rows, &mut masker);
+        holders[look].push(holder);
+    }
+    holders.into_iter().map(Outcome::Seen).collect()
+}
+
+/// About how many row versions the batch has left for vacuum.
+pub(super) fn dead_rows(writes: &[Write<'_>], outcomes: &[Outcome]) -> u64 {
+    let dead = |(write, outcome): (&Write<'_>, &Outcome)| match outcome {
+        Outcome::Done(Ok(Answer::Grant(_))) => 0,
+        Outcome::Done(Ok(Answer::Released(released))) => released.rows,
+        _ => write.request.row_count().max(1) as u64,
+    };
+    writes.iter().zip(outcomes).map(dead).sum()
+}
