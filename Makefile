@@ -7,15 +7,20 @@ CARGO ?= cargo
 TARGET = $(shell $(CARGO) metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
 SERVER = $(if $(ROWLOCK_DATABASE_URL),,postgres)
 
-.PHONY: help demo test serve soak simulate plots
+# The commit of the release that must keep serving beside this one.
+PREVIOUS_RELEASE = 7eca542
+PREVIOUS = $(TARGET)/release-$(PREVIOUS_RELEASE)
+
+.PHONY: help demo test test-upgrade serve soak simulate plots
 
 help:
-	@echo 'make demo       move money between two databases, without global locks and with them'
-	@echo 'make test       run every test'
-	@echo 'make serve      serve locks and the console on http://127.0.0.1:7491'
-	@echo 'make soak       run the fault checker for 20 minutes, or for SECONDS=n'
-	@echo 'make simulate   run the simulation for 10 minutes, or for SECONDS=n'
-	@echo 'make plots      measure and redraw the plots in docs/images'
+	@echo 'make demo           move money between two databases, without global locks and with them'
+	@echo 'make test           run every test'
+	@echo 'make test-upgrade   build the previous release, and upgrade from it under faults'
+	@echo 'make serve          serve locks and the console on http://127.0.0.1:7491'
+	@echo 'make soak           run the fault checker for 20 minutes, or for SECONDS=n'
+	@echo 'make simulate       run the simulation for 10 minutes, or for SECONDS=n'
+	@echo 'make plots          measure and redraw the plots in docs/images'
 
 demo:
 	@scripts/install cc openssl $(SERVER)
@@ -26,6 +31,16 @@ test:
 	@scripts/install cc openssl postgres pgbouncer chromium chromedriver java python curl ps nss_wrapper
 	$(CARGO) test --locked --no-run
 	@"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --no-fail-fast
+
+test-upgrade:
+	@scripts/install cc openssl postgres ps
+	@mkdir -p "$(PREVIOUS)"
+	git archive --output "$(PREVIOUS)/source.tar" $(PREVIOUS_RELEASE)
+	tar -xf "$(PREVIOUS)/source.tar" -C "$(PREVIOUS)"
+	cd "$(PREVIOUS)" && $(CARGO) build --locked --bin rowlock --target-dir target
+	$(CARGO) test --locked --test faults --no-run
+	ROWLOCK_TEST_OLD_BINARY="$(PREVIOUS)/target/debug/rowlock" "$(TARGET)/debug/rowlock" with-postgres -- \
+		$(CARGO) test --locked --test faults checker::keeps -- --nocapture
 
 serve:
 	@scripts/install cc openssl $(if $(ROWLOCK_CONFIG),,$(SERVER))

@@ -8,6 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::future::join_all;
 use rand::{
     RngExt, SeedableRng,
     rngs::StdRng,
@@ -24,7 +25,14 @@ use crate::database::PATIENCE;
 const CLOSE: Request = Request::ReleaseTransaction { close: true };
 
 /// The pause after a failure, which keeps an outage from filling the history.
-const BACK_OFF: Duration = Duration::from_millis(25);
+const BACK_OFF: Duration = Duration::from_millis(50);
+
+/// Clients rest until the next beat. So their requests come in bursts that race and share batches,
+/// and the machine idles in between. An optimised build does far more for the same CPU time.
+const BEAT: Duration = Duration::from_millis(if cfg!(debug_assertions) { 100 } else { 10 });
+
+/// A witness holds its row for most of the time, so that a fault is likely to find it held.
+const WITNESS_HOLD: Duration = Duration::from_millis(250);
 
 static NEXT_XID: AtomicU32 = AtomicU32::new(1);
 
@@ -48,8 +56,7 @@ impl Transaction {
         let lease =
             rng.random_bool(0.25).then(|| Duration::from_millis(rng.random_range(100..800)));
         let home = api.addresses().choose(&mut rng).unwrap().clone();
-        let xid = NEXT_XID.fetch_add(1, Ordering::Relaxed);
-        Self { api, rng, xid, lease, home, last_acquire: None, doubts: Vec::new() }
+        Self { api, rng, xid: fresh_xid(), lease, home, last_acquire: None, doubts: Vec::new() }
     }
 
     /// Does some work, and ends in one of the ways that a transaction can.
@@ -78,14 +85,43 @@ impl Transaction {
 
     /// Asks one coordinator for a row that nobody else wants. Returns when it was granted, if ever.
     pub async fn probe(mut self, to: Address, row: Row) -> Option<Instant> {
-        let (rows, wait) = (vec![row], Duration::ZERO);
-        let acquire = Request::Acquire { branch: 1, rows, wait, lease: None, auto_commit: true };
         let (began, mut granted) = (Instant::now(), None);
         while granted.is_none() && began.elapsed() < PATIENCE {
-            granted = self.send_to(&to, acquire.clone()).await.is_success().then(Instant::now);
+            granted = self.send_to(&to, plain_acquire(row)).await.is_success().then(Instant::now);
         }
         self.finish().await;
         granted
+    }
+
+    /// Takes and releases a row that nobody else wants, and asks every coordinator about it after
+    /// each step. Only one answer is right then, so a stale one or a lost write cannot pass.
+    pub async fn witness(mut self, at: Address, row: Row) {
+        self.home = at.clone();
+        if self.send_to(&at, plain_acquire(row)).await.is_success() {
+            sleep(WITNESS_HOLD).await;
+            self.look_everywhere(row).await;
+            self.finish().await;
+            self.look_everywhere(row).await;
+        } else {
+            self.finish().await;
+        }
+    }
+
+    /// Checks `row` or lists the locks at every coordinator, until one of them can tell.
+    async fn look_everywhere(&mut self, row: Row) {
+        let (began, onlooker) = (Instant::now(), fresh_xid());
+        let look: Request = match self.rng.random_range(0..4) {
+            0 => Request::ListLocks,
+            _ => Request::Check { rows: vec![row], wait: Duration::ZERO },
+        };
+        while began.elapsed() < PATIENCE {
+            let addresses: Vec<Address> = self.api.addresses();
+            let looks = addresses.iter().map(|to| self.api.call(to, onlooker, look.clone()));
+            if join_all(looks).await.iter().any(|answer| !answer.is_failure()) {
+                return;
+            }
+            sleep(BACK_OFF).await;
+        }
     }
 
     /// Lists the locks until there are none, which takes as long as the last lease.
@@ -141,10 +177,15 @@ impl Transaction {
         Duration::from_millis(*[0, 0, 0, 0, 20, 100].choose(&mut self.rng).unwrap())
     }
 
-    /// Mostly goes straight on. Now and then it holds its rows for about as long as a lease.
+    /// Goes straight on, or rests. Now and then it holds its rows for about as long as a lease.
     async fn think(&mut self) {
-        if self.rng.random_bool(0.005) {
-            sleep(Duration::from_millis(self.rng.random_range(0..500))).await;
+        match self.rng.random_range(0..100) {
+            0..2 => sleep(Duration::from_millis(self.rng.random_range(0..500))).await,
+            2..50 => {
+                let since_last_beat: u128 = self.api.now().as_micros() % BEAT.as_micros();
+                sleep(BEAT - Duration::from_micros(since_last_beat as u64)).await;
+            }
+            _ => {}
         }
     }
 
@@ -208,7 +249,7 @@ impl Transaction {
             self.note_doubt(to, &answer);
             self.last_acquire = Some(request);
         }
-        if answer.is_in_doubt() || answer == Answer::Unavailable {
+        if answer.is_failure() {
             sleep(BACK_OFF).await;
         }
         answer
@@ -222,4 +263,13 @@ impl Transaction {
             self.doubts.push(None);
         }
     }
+}
+
+fn fresh_xid() -> Xid {
+    NEXT_XID.fetch_add(1, Ordering::Relaxed)
+}
+
+fn plain_acquire(row: Row) -> Request {
+    let (rows, wait) = (vec![row], Duration::ZERO);
+    Request::Acquire { branch: 1, rows, wait, lease: None, auto_commit: true }
 }

@@ -1,12 +1,16 @@
 //! Three `rowlock serve`, and what can befall them.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use tokio::{process::Command, time::sleep};
 
-use super::{REQUEST_TIMEOUT, api::Api, history::Coordinator};
+use super::{REQUEST_TIMEOUT, api::Api, history::Coordinator, settings::Settings};
 use crate::server::Server;
 
 /// How many coordinators run at a time. A successor takes the seat of the one that was killed.
@@ -16,35 +20,50 @@ pub const SEATS: usize = 3;
 pub enum CoordinatorFault {
     Kill,
     Pause,
+    /// A kill, after which the binary under test takes the seat.
+    Upgrade,
+}
+
+/// How the database knows the connections of a seat.
+pub fn application_name(seat: usize) -> String {
+    format!("seat{seat}")
 }
 
 pub struct Coordinators {
     api: Arc<Api>,
     seats: Vec<Seat>,
     started: Coordinator,
+    new_binary: PathBuf,
 }
 
 struct Seat {
     database_url: String,
+    binary: PathBuf,
     occupant: Option<(Coordinator, Server)>,
 }
 
 impl Coordinators {
-    /// Starts one for each URL, all at the same moment.
-    pub async fn start(api: Arc<Api>, database_urls: impl Iterator<Item = String>) -> Self {
-        let seats = database_urls.map(|database_url| Seat { database_url, occupant: None });
-        let mut coordinators = Self { api, seats: seats.collect(), started: 0 };
+    /// Starts one for each URL, all at the same moment, and from the old binary if there is one.
+    pub async fn start(
+        api: Arc<Api>,
+        database_urls: impl Iterator<Item = String>,
+        settings: &Settings,
+    ) -> Self {
+        let binary: &Path = settings.old_binary.as_ref().unwrap_or(&settings.binary);
+        let seats = database_urls.map(|database_url| Seat {
+            database_url,
+            binary: binary.into(),
+            occupant: None,
+        });
+        let new_binary: PathBuf = settings.binary.clone();
+        let mut coordinators = Self { api, seats: seats.collect(), started: 0, new_binary };
         coordinators.fill_seats().await;
         coordinators
     }
 
     pub async fn fill_seats(&mut self) {
-        let timeout = format!("--request-timeout={}ms", REQUEST_TIMEOUT.as_millis());
-        let settings = [&timeout, "--lease-grace=500ms"];
         let empty: Vec<_> = self.seats.iter_mut().filter(|seat| seat.occupant.is_none()).collect();
-        let starts =
-            empty.iter().map(|seat| Server::start(&seat.database_url, "public", &settings));
-        let servers = join_all(starts).await;
+        let servers = join_all(empty.iter().map(|seat| seat.start_server())).await;
         for (seat, server) in empty.into_iter().zip(servers) {
             self.api.started(self.started, server.url());
             seat.occupant = Some((self.started, server));
@@ -54,12 +73,10 @@ impl Coordinators {
 
     pub async fn inflict(&mut self, fault: CoordinatorFault, seat: usize, length: Duration) {
         match fault {
-            CoordinatorFault::Kill => {
-                // The first coordinator lives through the whole run, or a leak could never show.
-                let (coordinator, mut server) = self.seats[seat.max(1)].occupant.take().unwrap();
-                self.api.killed(coordinator);
-                server.signal(Signal::SIGKILL);
-                server.exited().await;
+            CoordinatorFault::Kill => self.kill(seat).await,
+            CoordinatorFault::Upgrade => {
+                self.kill(seat).await;
+                self.seats[seat].binary = self.new_binary.clone();
             }
             CoordinatorFault::Pause => {
                 let (coordinator, server) = self.seats[seat].occupant.as_ref().unwrap();
@@ -70,6 +87,13 @@ impl Coordinators {
                 self.api.absent(*coordinator, paused..self.api.now());
             }
         }
+    }
+
+    async fn kill(&mut self, seat: usize) {
+        let (coordinator, mut server) = self.seats[seat].occupant.take().unwrap();
+        self.api.killed(coordinator);
+        server.signal(Signal::SIGKILL);
+        server.exited().await;
     }
 
     /// The resident memory of each, in KiB.
@@ -97,5 +121,17 @@ impl Coordinators {
             )
         };
         self.seats.iter().flat_map(|seat| &seat.occupant).map(tail).collect()
+    }
+}
+
+impl Seat {
+    async fn start_server(&self) -> Server {
+        let usual: Command = Server::command(&self.database_url, "public");
+        let mut command: Command = Command::new(&self.binary);
+        command.env_clear().args(usual.as_std().get_args());
+        command.arg(format!("--request-timeout={}ms", REQUEST_TIMEOUT.as_millis()));
+        command.arg("--lease-grace=500ms");
+        let started: Result<Server, String> = Server::spawn(command).await;
+        started.unwrap_or_else(|log| panic!("{} did not start:\n{log}", self.binary.display()))
     }
 }

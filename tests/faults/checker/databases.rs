@@ -7,16 +7,29 @@ use std::{
 
 use rand::{RngExt, rngs::StdRng};
 use tokio::time::sleep;
+use tokio_postgres::Client;
 
-use super::{api::spelled, history::ROWS_PER_RESOURCE};
+use super::{
+    REQUEST_TIMEOUT, api::spelled, coordinators::application_name, history::CONTENDED_ROWS,
+};
 use crate::cluster::Cluster;
+
+/// The time between two rounds of cancelling or ending backends.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(15);
+
+/// The least time that a deposed primary runs on: enough for a grant and a look at it.
+const DEPOSED_FOR: Duration = Duration::from_millis(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum DatabaseFault {
     CrashPrimary,
     CrashStandby,
     Failover,
+    DeposedPrimary,
+    Cancel,
+    CancelledStandbyWait,
     OpenTransaction,
+    LongTransaction,
     SlowBatch,
 }
 
@@ -28,6 +41,15 @@ pub struct Databases {
 impl Databases {
     pub async fn start() -> Self {
         let primary = Cluster::new().await;
+        // This hides the warning that a wait for the standby was cancelled.
+        primary.set("client_min_messages", "error").await;
+        // The templates are two thirds of the files that each rebuild copies and each crash syncs.
+        let client: Client = primary.client().await;
+        for template in ["template0", "template1"] {
+            let unmark: String = format!("ALTER DATABASE {template} IS_TEMPLATE false");
+            client.batch_execute(&unmark).await.unwrap();
+            client.batch_execute(&format!("DROP DATABASE {template}")).await.unwrap();
+        }
         Self { standby: primary.synchronous_standby().await, primary }
     }
 
@@ -37,7 +59,13 @@ impl Databases {
     }
 
     /// Returns once the database can commit again.
-    pub async fn inflict(&mut self, fault: DatabaseFault, length: Duration, mut rng: StdRng) {
+    pub async fn inflict(
+        &mut self,
+        fault: DatabaseFault,
+        seat: usize,
+        length: Duration,
+        mut rng: StdRng,
+    ) {
         match fault {
             DatabaseFault::CrashPrimary => {
                 self.primary.crash().await;
@@ -60,27 +88,82 @@ impl Databases {
                     self.primary.crash().await;
                 }
                 self.standby.promote().await;
-                mem::swap(&mut self.primary, &mut self.standby);
-                self.standby.rebuild_from(&self.primary).await;
+                self.swap_roles().await;
+            }
+            DatabaseFault::DeposedPrimary => self.depose_primary(seat, length).await,
+            DatabaseFault::Cancel => {
+                let some = "pg_cancel_backend(pid) FROM pg_stat_activity
+                    WHERE application_name LIKE 'seat%' AND (state = 'active' OR random() < 0.3)";
+                self.keep_signalling(some, length).await;
+            }
+            DatabaseFault::CancelledStandbyWait => {
+                let waiting =
+                    "pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+                self.standby.crash().await;
+                self.keep_signalling(waiting, length).await;
+                self.primary.crash().await;
+                self.standby.start().await;
+                self.standby.promote().await;
+                self.swap_roles().await;
             }
             DatabaseFault::OpenTransaction => self.obstruct(length, rng).await,
+            DatabaseFault::LongTransaction => self.block(REQUEST_TIMEOUT + length / 2, rng).await,
             DatabaseFault::SlowBatch => self.slow_down(length).await,
         }
         self.primary.replicated().await;
+    }
+
+    /// Makes the stopped primary the standby of the promoted one.
+    async fn swap_roles(&mut self) {
+        mem::swap(&mut self.primary, &mut self.standby);
+        self.standby.rebuild_from(&self.primary).await;
+    }
+
+    /// Promotes the standby and leaves the primary running. The coordinator in `seat` keeps its
+    /// connections to it. The others lose theirs, so that they move on at once.
+    async fn depose_primary(&mut self, seat: usize, length: Duration) {
+        // The new primary has no standby until the old one is rebuilt, and no crash comes before that.
+        self.standby.set("synchronous_standby_names", "").await;
+        self.standby.promote().await;
+        let others: String = format!(
+            "pg_terminate_backend(pid) FROM pg_stat_activity
+             WHERE application_name LIKE 'seat%' AND application_name <> '{}'",
+            application_name(seat)
+        );
+        self.keep_signalling(&others, DEPOSED_FOR + length).await;
+        self.primary.crash().await;
+        self.standby.set("synchronous_standby_names", "*").await;
+        self.swap_roles().await;
+    }
+
+    /// Runs `SELECT {signal}` on the primary again and again.
+    async fn keep_signalling(&self, signal: &str, length: Duration) {
+        let (client, began) = (self.primary.client().await, Instant::now());
+        let statement = client.prepare(&format!("SELECT {signal}")).await.unwrap();
+        while began.elapsed() < length {
+            client.execute(&statement, &[]).await.unwrap();
+            sleep(SIGNAL_INTERVAL).await;
+        }
+    }
+
+    /// Inserts two keys that are free, and leaves the transaction open for `length`.
+    async fn block(&self, length: Duration, mut rng: StdRng) {
+        let (client, began) = (self.primary.client().await, Instant::now());
+        client.batch_execute("BEGIN").await.unwrap();
+        let mut inserted: u64 = 0;
+        while inserted < 2 && began.elapsed() < length {
+            inserted += insert_any_key(&client, &mut rng).await;
+        }
+        sleep(length).await;
+        client.batch_execute("ROLLBACK").await.unwrap();
     }
 
     /// Inserts one key after another, and rolls each back.
     async fn obstruct(&self, length: Duration, mut rng: StdRng) {
         let (client, began) = (self.primary.client().await, Instant::now());
         while began.elapsed() < length {
-            let (resource, table, pk) = spelled(rng.random_range(0..2 * ROWS_PER_RESOURCE));
-            let insert = format!(
-                "BEGIN;
-                 INSERT INTO lock_table (row_key, xid, branch_id, resource_id, table_name, pk)
-                 VALUES ('{resource}^^^{table}^^^{pk}', '0', 0, '{resource}', '{table}', '{pk}')
-                 ON CONFLICT DO NOTHING"
-            );
-            client.batch_execute(&insert).await.unwrap();
+            client.batch_execute("BEGIN").await.unwrap();
+            insert_any_key(&client, &mut rng).await;
             sleep(Duration::from_millis(rng.random_range(10..80))).await;
             client.batch_execute("ROLLBACK").await.unwrap();
         }
@@ -95,7 +178,7 @@ impl Databases {
             WHEN (pg_try_advisory_xact_lock(random()::integer)) EXECUTE FUNCTION dawdle()";
         let client = self.primary.client().await;
         client.batch_execute(dawdle).await.unwrap();
-        sleep(Duration::from_secs(1) + length).await;
+        sleep(Duration::from_millis(500) + length).await;
         client.batch_execute("DROP FUNCTION dawdle CASCADE").await.unwrap();
     }
 
@@ -110,4 +193,15 @@ impl Databases {
         }
         connections.cast_unsigned()
     }
+}
+
+/// Inserts one of the clients' rows in plain SQL. Returns 0 if it is held.
+async fn insert_any_key(client: &Client, rng: &mut StdRng) -> u64 {
+    let (resource, table, pk) = spelled(rng.random_range(CONTENDED_ROWS));
+    let insert: String = format!(
+        "INSERT INTO lock_table (row_key, xid, branch_id, resource_id, table_name, pk)
+         VALUES ('{resource}^^^{table}^^^{pk}', '0', 0, '{resource}', '{table}', '{pk}')
+         ON CONFLICT DO NOTHING"
+    );
+    client.execute(&insert, &[]).await.unwrap()
 }

@@ -13,8 +13,17 @@ pub type Coordinator = u32;
 /// Rows 0 to 5 are in the first resource, and so on.
 pub const ROWS_PER_RESOURCE: Row = 6;
 
-/// Two resources for the clients, and one for the probes that time a recovery.
+/// Two resources for the clients, and one for the probes and the witnesses.
 pub const ROWS: Range<Row> = 0..3 * ROWS_PER_RESOURCE;
+
+/// The rows that the clients contend for.
+pub const CONTENDED_ROWS: Range<Row> = 0..2 * ROWS_PER_RESOURCE;
+
+/// One for each probe that times a recovery.
+pub const PROBE_ROWS: Range<Row> = 12..15;
+
+/// One for each witness.
+pub const WITNESS_ROWS: Range<Row> = 15..18;
 
 #[derive(Default)]
 pub struct History {
@@ -183,6 +192,11 @@ impl Answer {
     /// Whether the request may have taken effect, or may still.
     pub fn is_in_doubt(&self) -> bool {
         matches!(self, Self::OutcomeUnknown | Self::Silence | Self::Unexpected(_))
+    }
+
+    /// Whether it says nothing about any row.
+    pub fn is_failure(&self) -> bool {
+        self.is_in_doubt() || *self == Self::Unavailable
     }
 
     /// The locks that it names, each of which was held at some moment of the call.

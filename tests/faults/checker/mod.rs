@@ -1,7 +1,6 @@
 //! Real coordinators and databases under seeded faults, judged by what their clients saw.
 //!
-//! `ROWLOCK_TEST_SECONDS` sets the length of the run and `ROWLOCK_TEST_SEED` its seed. A seed
-//! repeats the faults and the clients' choices, though not the timing between them.
+//! `docs/faults.md` describes its faults, its rules and its variables.
 
 mod api;
 mod client;
@@ -12,9 +11,9 @@ mod judge;
 mod network;
 mod plan;
 mod report;
+mod settings;
 
 use std::{
-    env,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -27,15 +26,16 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::{task::JoinSet, time::sleep};
 
 use self::{
-    api::Api,
+    api::{Address, Api},
     client::Transaction,
-    coordinators::{Coordinators, SEATS},
+    coordinators::Coordinators,
     databases::Databases,
-    history::{Answer, History, ROWS_PER_RESOURCE},
+    history::{CONTENDED_ROWS, Call, History, PROBE_ROWS, WITNESS_ROWS},
     judge::{Violation, judge},
     network::Network,
-    plan::Episode,
+    plan::{Episode, Plan},
     report::{Record, Report},
+    settings::Settings,
 };
 
 const CLIENTS: usize = 10;
@@ -47,7 +47,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
 const SLACK: Duration = Duration::from_secs(2);
 
 /// Plain service between two episodes.
-const CALM: Duration = Duration::from_millis(300);
+const CALM: Duration = Duration::from_millis(150);
 
 /// Far longer than the longest lease with its grace.
 const LAST_LEASE: Duration = Duration::from_secs(15);
@@ -59,34 +59,27 @@ const MAX_RECOVERY: Duration = Duration::from_secs(3);
 
 #[tokio::test(flavor = "multi_thread")]
 async fn keeps_every_guarantee_under_faults() {
-    let length = Duration::from_secs(setting("ROWLOCK_TEST_SECONDS").unwrap_or(20));
-    let seed = setting("ROWLOCK_TEST_SEED").unwrap_or_else(rand::random);
-    let replay = format!(
-        "ROWLOCK_TEST_SEED={seed} ROWLOCK_TEST_SECONDS={} cargo test --test faults checker::keeps -- --nocapture",
-        length.as_secs()
-    );
+    let settings: Settings = Settings::from_env();
+    let replay: String =
+        format!("{settings} cargo test --test faults checker::keeps -- --nocapture");
     println!("replay with: {replay}");
 
-    let (records, history) = World::start().await.run(seed, length).await;
+    let (records, history) = World::start(&settings).await.run(&settings).await;
     let report = Report { records: &records, history: &history };
     println!("{report}");
 
     let violations = judge(&history, REQUEST_TIMEOUT + SLACK);
     assert!(violations.is_empty(), "{}replay with: {replay}", verdict(&violations, &records));
-    let grants = history.calls.iter().filter(|call| matches!(call.answer, Answer::Granted { .. }));
-    assert!(grants.count() > SEATS * records.len(), "only the probes were granted anything");
-    if length >= LONG_RUN {
+    let is_contended_grant = |call: &&Call| {
+        call.is_confirmed() && CONTENDED_ROWS.clone().any(|row| call.request.takes(row).is_some())
+    };
+    let grants: usize = history.calls.iter().filter(is_contended_grant).count();
+    assert!(grants > records.len(), "the clients were granted next to nothing");
+    if settings.length >= LONG_RUN {
         assert!(report.slowest_recovery() <= MAX_RECOVERY, "service resumed too late");
         assert!(report.memory().all(|memory| memory.is_flat()), "memory grew");
         assert!(report.connections().is_flat(), "connections grew");
     }
-}
-
-fn setting(name: &str) -> Option<u64> {
-    let value = env::var(name).ok().filter(|value| !value.trim().is_empty())?;
-    Some(
-        value.trim().parse().unwrap_or_else(|_| panic!("{name} must be a whole number: {value:?}")),
-    )
 }
 
 /// The first violation of each rule, since the later ones are mostly its echoes.
@@ -117,20 +110,21 @@ struct World {
 }
 
 impl World {
-    async fn start() -> Self {
+    async fn start(settings: &Settings) -> Self {
         let databases = Databases::start().await;
         let network = Network::to(databases.ports()).await;
         let api = Arc::new(Api::new());
         Self {
-            coordinators: Coordinators::start(api.clone(), network.urls()).await,
+            coordinators: Coordinators::start(api.clone(), network.urls(), settings).await,
             api,
             network,
             databases,
         }
     }
 
-    /// Runs for `length`, but at least until every kind of fault has struck.
-    async fn run(mut self, seed: u64, length: Duration) -> (Vec<Record>, History) {
+    /// Runs the plan's opening, and goes on until the run is as long as `settings` ask.
+    async fn run(mut self, settings: &Settings) -> (Vec<Record>, History) {
+        let seed: u64 = settings.seed;
         let (mut rng, is_over) = (StdRng::seed_from_u64(seed), Arc::new(AtomicBool::new(false)));
         let mut clients = JoinSet::new();
         for _ in 0..CLIENTS {
@@ -143,10 +137,26 @@ impl World {
             });
         }
 
-        let mut records = Vec::new();
-        for episode in plan::episodes(rng.random()) {
-            sleep(CALM).await;
-            if records.len() >= plan::ROUND && self.api.now() >= length {
+        for (nth, row) in WITNESS_ROWS.enumerate() {
+            let (api, is_over, mut rng) =
+                (self.api.clone(), is_over.clone(), StdRng::from_rng(&mut rng));
+            clients.spawn(async move {
+                while !is_over.load(Ordering::Relaxed) {
+                    let alive: Vec<Address> = api.addresses();
+                    let at: Address = alive[nth % alive.len()].clone();
+                    Transaction::new(api.clone(), rng.random()).witness(at, row).await;
+                }
+            });
+        }
+
+        let mut plan: Plan = Plan::new(rng.random(), settings);
+        let mut records: Vec<Record> = Vec::new();
+        for episode in plan.opening() {
+            records.push(self.suffer(episode).await);
+        }
+        for episode in plan.sequel() {
+            let faults: usize = records.iter().flat_map(|record| record.episode.kinds()).count();
+            if faults >= settings.faults && self.api.now() >= settings.length {
                 break;
             }
             records.push(self.suffer(episode).await);
@@ -160,6 +170,7 @@ impl World {
     }
 
     async fn suffer(&mut self, episode: Episode) -> Record {
+        sleep(CALM).await;
         let Self { api, coordinators, network, databases } = self;
         let Episode { seat, length, seed, .. } = episode;
         let (began, rng) = (api.now(), || StdRng::seed_from_u64(seed));
@@ -178,6 +189,7 @@ impl World {
             ))),
             OptionFuture::from(episode.database.map(|fault| databases.inflict(
                 fault,
+                seat,
                 length,
                 rng()
             ))),
@@ -185,7 +197,7 @@ impl World {
 
         let mended = Instant::now();
         coordinators.fill_seats().await;
-        let probes = api.addresses().into_iter().zip(2 * ROWS_PER_RESOURCE..);
+        let probes = api.addresses().into_iter().zip(PROBE_ROWS);
         let probes =
             probes.map(|(address, row)| Transaction::new(api.clone(), seed).probe(address, row));
         let Some(served) = join_all(probes).await.into_iter().collect::<Option<Vec<_>>>() else {

@@ -12,7 +12,7 @@ use tokio::{
 use super::{
     REQUEST_TIMEOUT,
     api::{OWNER, XID_PREFIX},
-    coordinators::SEATS,
+    coordinators::{SEATS, application_name},
 };
 use crate::proxy::{Caught, Proxy};
 
@@ -42,7 +42,10 @@ impl Network {
     }
 
     pub fn urls(&self) -> impl Iterator<Item = String> {
-        self.proxies.iter().map(Proxy::url)
+        let url = |(seat, proxy): (usize, &Proxy)| {
+            format!("{}&application_name={}", proxy.url(), application_name(seat))
+        };
+        self.proxies.iter().enumerate().map(url)
     }
 
     pub async fn inflict(

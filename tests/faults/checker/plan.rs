@@ -1,6 +1,6 @@
 //! The order of the faults, which follows from the seed alone.
 
-use std::{fmt, iter, time::Duration};
+use std::{fmt, iter, ops::Range, time::Duration};
 
 use rand::{
     RngExt, SeedableRng,
@@ -12,22 +12,42 @@ use super::{
     coordinators::{CoordinatorFault, SEATS},
     databases::DatabaseFault,
     network::NetworkFault,
+    settings::Settings,
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Fault {
     Coordinator(CoordinatorFault),
     Database(DatabaseFault),
     Network(NetworkFault),
 }
 
-const FAULTS: [Fault; 12] = [
+impl Fault {
+    fn name(self) -> String {
+        match self {
+            Self::Coordinator(fault) => format!("{fault:?}"),
+            Self::Database(fault) => format!("{fault:?}"),
+            Self::Network(fault) => format!("{fault:?}"),
+        }
+    }
+
+    fn named(name: &str) -> Self {
+        let found = FAULTS.into_iter().find(|fault| fault.name().eq_ignore_ascii_case(name.trim()));
+        found.unwrap_or_else(|| panic!("{name:?} is none of {:?}", FAULTS.map(Self::name)))
+    }
+}
+
+const FAULTS: [Fault; 16] = [
     Fault::Coordinator(CoordinatorFault::Kill),
     Fault::Coordinator(CoordinatorFault::Pause),
     Fault::Database(DatabaseFault::CrashPrimary),
     Fault::Database(DatabaseFault::CrashStandby),
     Fault::Database(DatabaseFault::Failover),
+    Fault::Database(DatabaseFault::DeposedPrimary),
+    Fault::Database(DatabaseFault::Cancel),
+    Fault::Database(DatabaseFault::CancelledStandbyWait),
     Fault::Database(DatabaseFault::OpenTransaction),
+    Fault::Database(DatabaseFault::LongTransaction),
     Fault::Database(DatabaseFault::SlowBatch),
     Fault::Network(NetworkFault::Delay),
     Fault::Network(NetworkFault::Drop),
@@ -36,8 +56,12 @@ const FAULTS: [Fault; 12] = [
     Fault::Network(NetworkFault::LateStatement),
 ];
 
-/// This many episodes have every kind of fault among them.
-pub const ROUND: usize = FAULTS.len();
+/// The previous release answers wrongly under these: it believes a deposed primary's reads, and
+/// misses a cancelled wait whose warning is hidden.
+const BEYOND_THE_OLD_RELEASE: [Fault; 2] = [
+    Fault::Database(DatabaseFault::DeposedPrimary),
+    Fault::Database(DatabaseFault::CancelledStandbyWait),
+];
 
 /// One fault, or two at once, after which everything is mended.
 pub struct Episode {
@@ -50,30 +74,69 @@ pub struct Episode {
     pub seed: u64,
 }
 
-/// Endless rounds, each in an order of its own.
-pub fn episodes(seed: u64) -> impl Iterator<Item = Episode> {
-    let mut rng = StdRng::seed_from_u64(seed);
-    let round = move || {
-        let mut faults = FAULTS;
-        faults.shuffle(&mut rng);
-        faults.map(|fault| Episode::around(fault, &mut rng))
-    };
-    iter::repeat_with(round).flatten()
+pub struct Plan {
+    rng: StdRng,
+    faults: Vec<Fault>,
+    is_upgrade: bool,
 }
 
-impl Episode {
-    fn around(fault: Fault, rng: &mut StdRng) -> Self {
-        let (seat, length) =
-            (rng.random_range(0..SEATS), Duration::from_millis(rng.random_range(300..1800)));
-        let mut episode = Self {
+impl Plan {
+    pub fn new(seed: u64, settings: &Settings) -> Self {
+        let is_upgrade: bool = settings.old_binary.is_some();
+        let is_judged = |fault: &Fault| !(is_upgrade && BEYOND_THE_OLD_RELEASE.contains(fault));
+        let faults: Vec<Fault> = match &settings.kinds {
+            Some(kinds) => kinds.split(',').map(Fault::named).collect(),
+            None => FAULTS.into_iter().filter(is_judged).collect(),
+        };
+        Self { rng: StdRng::seed_from_u64(seed), faults, is_upgrade }
+    }
+
+    /// The episodes that every run goes through, however short it is.
+    pub fn opening(&mut self) -> Vec<Episode> {
+        if !self.is_upgrade {
+            return self.round();
+        }
+        // The old release alone, so that the upgrade finds a database that has been through faults.
+        let mut episodes: Vec<Episode> = self.round();
+        episodes.truncate(2);
+        episodes.push(self.replace(CoordinatorFault::Upgrade, 1));
+        episodes.extend(self.round());
+        episodes.push(self.replace(CoordinatorFault::Upgrade, 2));
+        // This seat keeps the old release, which must start on the upgraded database.
+        episodes.push(self.replace(CoordinatorFault::Kill, 0));
+        episodes.extend(self.round());
+        episodes
+    }
+
+    /// Endless further rounds.
+    pub fn sequel(mut self) -> impl Iterator<Item = Episode> {
+        iter::repeat_with(move || self.round()).flatten()
+    }
+
+    /// An episode for each kind of fault, in an order of its own.
+    fn round(&mut self) -> Vec<Episode> {
+        let mut faults: Vec<Fault> = self.faults.clone();
+        faults.shuffle(&mut self.rng);
+        faults.into_iter().map(|fault| self.around(fault)).collect()
+    }
+
+    fn replace(&mut self, fault: CoordinatorFault, seat: usize) -> Episode {
+        Episode { seat, ..self.around(Fault::Coordinator(fault)) }
+    }
+
+    fn around(&mut self, fault: Fault) -> Episode {
+        let rng: &mut StdRng = &mut self.rng;
+        let outlasts_the_timeout: bool = rng.random_bool(0.3);
+        let millis: Range<u64> = if outlasts_the_timeout { 1100..1600 } else { 200..600 };
+        let mut episode = Episode {
             coordinator: None,
             database: None,
             network: None,
-            seat,
-            length,
+            seat: rng.random_range(0..SEATS),
+            length: Duration::from_millis(rng.random_range(millis)),
             seed: rng.random(),
         };
-        let companion = FAULTS.choose(rng).copied().filter(|_| rng.random_bool(0.4));
+        let companion = self.faults.choose(rng).copied().filter(|_| rng.random_bool(0.7));
         // The round's own fault comes last, so it replaces a companion of the same part.
         for fault in companion.into_iter().chain([fault]) {
             match fault {
@@ -82,19 +145,28 @@ impl Episode {
                 Fault::Network(fault) => episode.network = Some(fault),
             }
         }
+        // The first coordinator lives through the whole run, or a leak could never show.
+        if episode.coordinator == Some(CoordinatorFault::Kill) {
+            episode.seat = rng.random_range(1..SEATS);
+        }
         episode
     }
+}
 
+impl Episode {
     pub fn is_outage(&self) -> bool {
         use DatabaseFault::*;
-        matches!(self.database, Some(CrashPrimary | CrashStandby | Failover))
+        matches!(
+            self.database,
+            Some(CrashPrimary | CrashStandby | Failover | DeposedPrimary | CancelledStandbyWait)
+        )
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = String> {
-        let coordinator = self.coordinator.map(|fault| format!("{fault:?}"));
-        let database = self.database.map(|fault| format!("{fault:?}"));
-        let network = self.network.map(|fault| format!("{fault:?}"));
-        [coordinator, database, network].into_iter().flatten()
+        let coordinator: Option<Fault> = self.coordinator.map(Fault::Coordinator);
+        let database: Option<Fault> = self.database.map(Fault::Database);
+        let network: Option<Fault> = self.network.map(Fault::Network);
+        [coordinator, database, network].into_iter().flatten().map(Fault::name)
     }
 }
 

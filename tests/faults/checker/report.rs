@@ -67,6 +67,8 @@ impl fmt::Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let faults = self.records.iter().flat_map(|record| record.episode.kinds());
         writeln!(f, "faults: {}", tally(faults))?;
+        let end: Time = self.history.calls.last().map(|call| call.answered).unwrap_or_default();
+        writeln!(f, "episodes: {} in {end:.0?}", self.records.len())?;
 
         let mut answers: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for call in &self.history.calls {
@@ -83,8 +85,7 @@ impl fmt::Display for Report<'_> {
             self.slowest_recovery()
         )?;
         for (seat, Trend { early, late }) in self.memory().enumerate() {
-            let life = if seat == 0 { "never killed" } else { "restarted" };
-            writeln!(f, "memory at seat {seat} ({life}): {early} KiB early, {late} KiB late")?;
+            writeln!(f, "memory at seat {seat}: {early} KiB early, {late} KiB late")?;
         }
         let Trend { early, late } = self.connections();
         write!(f, "database connections: {early} early, {late} late")
