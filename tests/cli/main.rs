@@ -14,3 +14,4 @@ mod private_postgres;
 mod run;
 mod settings;
 mod shell;
+mod tutorial;

@@ -20,13 +20,20 @@ use crate::{
 
 /// `rowlock` with the words of `line` as its arguments, and without the developer's own settings.
 pub fn rowlock(line: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rowlock"));
+    let mut command = without_settings(env!("CARGO_BIN_EXE_rowlock"));
+    command.args(line.split_whitespace());
+    command
+}
+
+/// A program that sees none of the developer's own settings for rowlock.
+pub fn without_settings(program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         if name.to_string_lossy().starts_with("ROWLOCK_") && name != "ROWLOCK_PG_BIN" {
             command.env_remove(name);
         }
     }
-    command.args(line.split_whitespace()).kill_on_drop(true);
+    command.kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
