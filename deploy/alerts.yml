@@ -16,7 +16,7 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} has no writable database, or has stopped."
+          summary: "{{ $labels.instance }} cannot take a trial lock, or is stopping."
           action: Its /readyz names the cause.
 
       - alert: RowlockRequestsFail
@@ -43,8 +43,32 @@ groups:
         for: 1m
         labels: { severity: warning }
         annotations:
-          summary: A transaction has held back vacuum for {{ $value | humanizeDuration }}.
-          action: End it. Hot rows get slower for as long as it stays open.
+          summary: Vacuum has been held back for {{ $value | humanizeDuration }}.
+          action: Run rowlock doctor, and end the session or drop the slot that it names.
+
+      - alert: RowlockVacuumLags
+        expr: max by (job) (rowlock_vacuum_lag_transactions) > 10000
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: The dead rows of {{ $value | humanize }} transactions stay, and slow hot rows.
+          action: Run rowlock doctor, and end the session or drop the slot that it names.
+
+      - alert: RowlockBackgroundJobFails
+        expr: rowlock_background_failures >= 3
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.task }} keeps failing on {{ $labels.instance }}."
+          action: That server's log has the cause.
+
+      - alert: RowlockLeaseIsOverdue
+        expr: max by (job) (rowlock_overdue_lease_seconds) > 30
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: A lease lapsed {{ $value | humanizeDuration }} ago, and its rows are still held.
+          action: Run rowlock doctor, and look for an open transaction that has locked those rows.
 
       - alert: RowlockReleasesAreSlow
         # An acquire's time includes the wait that it asked for, but a release's is the database's.
