@@ -57,12 +57,15 @@ pub struct Guard {
     lost: watch::Sender<Option<Error>>,
 }
 
-impl Guard {
-    pub(crate) fn new(locks: Locks, xid: Xid) -> Self {
+impl Locks {
+    /// A guard for the locks of one xid. See [`Guard`] for what dropping it means.
+    pub fn guard(&self, xid: Xid) -> Guard {
         let (keeper, lost) = (Mutex::new(None), watch::Sender::new(None));
-        Self { locks, xid, lease: None, keeper, lost }
+        Guard { locks: self.clone(), xid, lease: None, keeper, lost }
     }
+}
 
+impl Guard {
     /// Puts the locks under a lease, renewed in the background. Call it before the first acquire.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.lease = Some(lease);

@@ -6,10 +6,10 @@ use actix::{Addr, Handler, Message};
 use tokio::sync::oneshot;
 
 use crate::{
-    Acquire, AuditEntry, Check, Config, Error, ForceRelease, Grant, Guard, Health, Lease,
-    ListAudit, ListLocks, ListTransactions, ListWaits, Lock, LockManager, Lockable,
-    MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
-    SetupError, Shutdown, Stats, Transaction, Wait, Xid,
+    Acquire, AuditEntry, Check, Config, Error, ForceRelease, Grant, Health, Lease, ListAudit,
+    ListLocks, ListTransactions, ListWaits, Lock, LockManager, Lockable, MarkRollbacking, Page,
+    ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew, SetupError, Shutdown, Stats,
+    Transaction, Wait,
     actors::{GetHealth, GetStats, Operation, Ping, STOPPED, Submit},
 };
 
@@ -128,11 +128,6 @@ impl Locks {
     /// One page of the audit trail.
     pub async fn list_audit(&self, request: ListAudit) -> Result<Page<AuditEntry>, Error> {
         self.ask(request).await
-    }
-
-    /// A guard for the locks of one xid. See [`Guard`] for what dropping it means.
-    pub fn guard(&self, xid: Xid) -> Guard {
-        Guard::new(self.clone(), xid)
     }
 
     /// Succeeds if the coordinator is admitting requests, and a trial acquire and release go through.

@@ -23,6 +23,8 @@ mod guard;
 mod handle;
 mod model;
 mod schedule;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 pub use actors::{LockManager, Shutdown};
@@ -33,12 +35,12 @@ pub use model::{
     Acquire, AuditEntry, BackgroundJob, BranchId, Check, CloseReason, Edge, Error, Filter,
     ForceRelease, Grant, Health, KeyMode, Lease, ListAudit, ListLocks, ListTransactions, ListWaits,
     Lock, Lockable, MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction,
-    Released, Renew, Resource, Rows, Stats, Status, Transaction, Wait, Xid,
+    Released, Renew, Resource, Rows, SetupError, Stats, Status, Transaction, Wait, Xid,
 };
+pub use store::Migration;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use store::RawManager;
-pub use store::{Migration, SetupError};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -2,11 +2,10 @@
 
 use std::{
     fmt,
-    str::FromStr,
     time::{Duration, SystemTime},
 };
 
-use super::{BranchId, Error, Shown, Xid};
+use super::{BranchId, Shown, Xid};
 
 /// Enough to see who is in the way, and few enough for one reply.
 pub(crate) const MAX_HOLDERS: usize = 16;
@@ -55,18 +54,6 @@ pub enum Status {
     Locked,
     /// Held by a transaction that is undoing its changes.
     Rollbacking,
-}
-
-impl FromStr for Status {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        match text.trim().to_ascii_lowercase().as_str() {
-            "locked" => Ok(Self::Locked),
-            "rollbacking" => Ok(Self::Rollbacking),
-            _ => Err(Error::invalid("status", "it must be locked or rollbacking")),
-        }
-    }
 }
 
 impl fmt::Display for Status {

@@ -1,11 +1,8 @@
 //! Names of transactions, branches and resources, valid by construction.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use super::{
-    Error, Shown, mask,
-    text::{SEPARATOR, required},
-};
+use super::{Shown, mask};
 
 /// A global transaction: any non-empty text. Two callers with one xid are one holder.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,15 +22,6 @@ impl Xid {
     /// The number that ends one of Seata's xids, such as `10.0.0.1:8091:2018302`.
     pub(crate) fn transaction_id(&self) -> Option<i64> {
         self.0.rsplit_once(':')?.1.parse().ok()
-    }
-}
-
-impl FromStr for Xid {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        required("xid", text)?;
-        Ok(Self(text.into()))
     }
 }
 
@@ -72,6 +60,11 @@ impl fmt::Display for BranchId {
 pub struct Resource(Arc<str>);
 
 impl Resource {
+    /// A name that is known to be valid, such as one read from the table.
+    pub(crate) fn stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
     /// The name with its password, for the table alone.
     pub(crate) fn unmasked(&self) -> &str {
         &self.0
@@ -79,19 +72,6 @@ impl Resource {
 
     pub(crate) fn masked(&self) -> String {
         mask(&self.0).into_owned()
-    }
-}
-
-impl FromStr for Resource {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        required("resource_id", text)?;
-        if text.contains(SEPARATOR) {
-            let problem = "it contains ^^^, which separates the parts of a row key";
-            return Err(Error::invalid("resource_id", problem));
-        }
-        Ok(Self(text.into()))
     }
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{
     Acquire, Check, Error, ForceRelease, KeyMode, ReleaseRows, Renew, Request,
-    text::{SEPARATOR, required, without_nul},
+    parse::{required, without_nul},
+    text::SEPARATOR,
 };
 
 /// Longer than any use, and short enough that no clock overflows.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{BranchId, Edge, Error, Resource, Status, Xid, text::without_nul};
+use super::{BranchId, Edge, Error, Resource, Status, Xid, parse::without_nul};
 
 /// Chooses locks. Its conditions combine freely, and the default matches every lock.
 #[derive(Clone, Debug, Default)]

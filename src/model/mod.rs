@@ -6,8 +6,10 @@ mod ids;
 mod limits;
 mod listing;
 mod mask;
+mod parse;
 mod request;
 mod rows;
+mod setup_error;
 mod stats;
 mod text;
 mod work;
@@ -23,6 +25,7 @@ pub use request::{
     Renew,
 };
 pub use rows::{KeyMode, Rows};
+pub use setup_error::SetupError;
 pub use stats::{BackgroundJob, Health, Stats};
 
 pub(crate) use answer::{Answer, FromAnswer, MAX_HOLDERS};

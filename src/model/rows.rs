@@ -7,10 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{
-    Error, Shown,
-    text::{SEPARATOR, without_nul},
-};
+use super::{Error, Shown, parse::without_nul, text::SEPARATOR};
 
 /// How a table spells its row keys. It belongs to the table, so that all processes agree on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

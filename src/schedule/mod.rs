@@ -18,8 +18,6 @@ mod ledger;
 mod messages;
 mod queue;
 mod route;
-#[cfg(test)]
-mod simulation;
 mod ticket;
 
 pub(crate) use backlog::{Backlog, Batch, Work};

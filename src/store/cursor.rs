@@ -7,8 +7,7 @@ use ring::{
     rand::{SystemRandom, generate},
 };
 
-use super::error::SetupError;
-use crate::model::Error;
+use crate::model::{Error, SetupError};
 
 pub(super) struct Cursors(LessSafeKey);
 

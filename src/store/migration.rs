@@ -5,10 +5,13 @@ use tokio_postgres::{Client, types::Type};
 use super::{
     connect::Address,
     connection::Arguments,
-    error::SetupError,
+    error::setup_failed,
     sql::{FORMAT_VERSION, FUNCTIONS, Names, sql_file},
 };
-use crate::{config::Config, model::KeyMode};
+use crate::{
+    config::Config,
+    model::{KeyMode, SetupError},
+};
 
 /// For `gen_random_uuid` and `pg_current_xact_id`.
 const OLDEST_POSTGRES: i32 = 13;
@@ -73,7 +76,7 @@ enum Found {
 impl Found {
     async fn inspect(client: &Client, names: &Names) -> Result<Self, SetupError> {
         let ask = async |sql: &str, arguments: &Arguments<'_>| {
-            client.query_typed_one(&names.fill(sql), arguments).await.map_err(SetupError::database)
+            client.query_typed_one(&names.fill(sql), arguments).await.map_err(setup_failed)
         };
         let arguments: &Arguments = &[(&names.schema, Type::TEXT), (&names.table, Type::TEXT)];
         let found = ask(sql_file!("setup", inspect), arguments).await?;
@@ -95,10 +98,8 @@ impl Found {
             }
             (_, true, true) => {}
         }
-        let version = ask(sql_file!("setup", version), &[])
-            .await?
-            .try_get(0)
-            .map_err(SetupError::database)?;
+        let version =
+            ask(sql_file!("setup", version), &[]).await?.try_get(0).map_err(setup_failed)?;
         if version > FORMAT_VERSION {
             return Err(SetupError::NewerFormat { found: version, known: FORMAT_VERSION });
         }
@@ -168,9 +169,7 @@ async fn migrate(
     names: &Names,
     plan: impl FnOnce(&Found) -> Vec<Step>,
 ) -> Result<(), SetupError> {
-    let run = async |sql: &str| {
-        client.batch_execute(&names.fill(sql)).await.map_err(SetupError::database)
-    };
+    let run = async |sql: &str| client.batch_execute(&names.fill(sql)).await.map_err(setup_failed);
     run(sql_file!("setup", lock)).await?;
     for (description, sql) in plan(&Found::inspect(client, names).await?) {
         tracing::debug!(schema = names.schema, table = names.table, "{description}");

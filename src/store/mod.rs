@@ -18,14 +18,16 @@ use std::sync::Arc;
 
 #[cfg(feature = "cli")]
 pub use connect::RawManager;
-pub use error::SetupError;
 pub use migration::Migration;
 
 use self::{
     batch::Batches, connect::Address, connection::Session, cursor::Cursors, health::Monitor,
     listing::Listings, maintenance::Maintenance, pool::Pool, reader::Reader, sql::Sql,
 };
-use crate::{config::Config, model::KeyMode};
+use crate::{
+    config::Config,
+    model::{KeyMode, SetupError},
+};
 
 /// Connections beside those of the writers and the listings: two each for checks, large batches and
 /// stalled ones, three for the Janitor, and one for readiness. None is opened before it is needed.
@@ -68,4 +70,10 @@ impl Store {
     pub fn connection_counts(&self) -> (usize, usize) {
         self.pool.counts()
     }
+}
+
+/// A connection with no session, for a test to look behind the store's back.
+#[cfg(test)]
+pub(crate) async fn plain_connection(url: &str) -> Result<tokio_postgres::Client, SetupError> {
+    Address::parse(url)?.connect().await
 }

@@ -12,9 +12,9 @@ use tokio_postgres::Row;
 use super::{
     connect::Address,
     connection::{Connection, Session, State},
-    error::SetupError,
+    error::setup_failed,
 };
-use crate::model::{Failure, FailureKind};
+use crate::model::{Failure, FailureKind, SetupError};
 
 /// bb8 does not wake a caller when a connect fails, so callers look again this often.
 const CHECK_OUT_STEP: Duration = Duration::from_millis(250);
@@ -180,7 +180,7 @@ impl ManageConnection for Connector {
     }
 
     async fn is_valid(&self, connection: &mut Connection) -> Result<(), SetupError> {
-        self.0.address.validate(&mut connection.client).await.map_err(SetupError::database)
+        self.0.address.validate(&mut connection.client).await.map_err(setup_failed)
     }
 
     /// bb8 calls this whenever a connection comes back.

@@ -270,10 +270,11 @@ fn names(holders: &[Lock]) -> String {
     names.join(", ")
 }
 
-/// A runner for property tests, on a fresh seed unless `ROWLOCK_SEED` gives one.
+/// A runner for property tests, on a fresh seed unless `ROWLOCK_TEST_SEED` gives one.
 pub fn seeded(cases: u32) -> TestRunner {
-    let seed = env::var("ROWLOCK_SEED").map_or_else(|_| rand::random(), |s| s.parse().unwrap());
-    println!("replay with: ROWLOCK_SEED={seed} cargo test --test library");
+    let seed =
+        env::var("ROWLOCK_TEST_SEED").map_or_else(|_| rand::random(), |s| s.parse().unwrap());
+    println!("replay with: ROWLOCK_TEST_SEED={seed} cargo test --test library");
     TestRunner::new(test_runner::Config {
         cases,
         rng_seed: RngSeed::Fixed(seed),

@@ -1,9 +1,9 @@
 //! Every parameter of libpq, up to PostgreSQL 18, and where its value comes from: the string, then
 //! the service file, then the environment.
 
-use std::{collections::BTreeMap, env, str::FromStr};
+use std::{collections::BTreeMap, str::FromStr};
 
-use super::{SetupError, invalid, service, syntax};
+use super::{SetupError, invalid, service, syntax, variable};
 
 /// What rowlock does with a parameter.
 #[derive(Clone, Copy)]
@@ -147,15 +147,6 @@ impl Parameters {
                 Err(invalid(format!("{} must be one of {}", label(key), names.join(", "))))
             }
         }
-    }
-}
-
-/// A variable that is set and not empty.
-pub(super) fn variable(name: &str) -> Result<Option<String>, SetupError> {
-    match env::var(name) {
-        Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
-        Err(env::VarError::NotPresent) => Ok(None),
-        Err(env::VarError::NotUnicode(_)) => Err(invalid(format!("{name} is not UTF-8"))),
     }
 }
 

@@ -4,7 +4,7 @@ use bb8::ManageConnection;
 use tokio_postgres::Client;
 
 use super::{Address, SetupError};
-use crate::Config;
+use crate::{Config, store::error::setup_failed};
 
 #[doc(hidden)]
 pub struct RawManager(Address);
@@ -28,7 +28,7 @@ impl ManageConnection for RawManager {
     }
 
     async fn is_valid(&self, client: &mut Client) -> Result<(), SetupError> {
-        self.0.validate(client).await.map_err(SetupError::database)
+        self.0.validate(client).await.map_err(setup_failed)
     }
 
     fn has_broken(&self, client: &mut Client) -> bool {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{SetupError, invalid, parameters::variable, syntax::Pairs};
+use super::{SetupError, invalid, syntax::Pairs, variable};
 use crate::model::Shown;
 
 /// libpq has one of these compiled in: Debian's, the PostgreSQL project's RPMs', Red Hat's,

@@ -10,13 +10,16 @@ use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use super::table::{Key, keys};
 use crate::{
     model::{
-        Acquire, Answer, Check, Error, MarkRollbacking, ReleaseBranch, ReleaseRows,
-        ReleaseTransaction, Request, Resource, Rows, Xid,
+        Acquire, Answer, Check, Error, ForceRelease, MarkRollbacking, ReleaseBranch, ReleaseRows,
+        ReleaseTransaction, Renew, Request, Resource, Rows, Xid,
     },
     schedule::Caller,
 };
 
 pub const RESOURCES: [&str; 2] = ["shop", "billing"];
+
+/// No lease lapses by itself within a test.
+const LEASE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Mailbox {
@@ -34,10 +37,12 @@ impl Caller for Arc<Mutex<Mailbox>> {
     }
 }
 
-/// One request. Its place among the calls is its number, and one less than its ticket's id.
+/// One request. Its place among the calls is its number.
 pub struct Call {
     pub request: Request,
     pub keys: Vec<Key>,
+    /// The place of the coordinator that it was sent to.
+    pub coordinator: usize,
     pub arrived: Instant,
     pub arrived_step: usize,
     pub mailbox: Arc<Mutex<Mailbox>>,
@@ -50,14 +55,19 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn new(request: Request, arrived: Instant, arrived_step: usize) -> Self {
-        let (keys, mailbox) = (keys(&request), Arc::default());
+    pub fn new(
+        request: Request,
+        coordinator: usize,
+        arrived: Instant,
+        arrived_step: usize,
+    ) -> Self {
         Self {
+            keys: keys(&request),
             request,
-            keys,
+            coordinator,
             arrived,
             arrived_step,
-            mailbox,
+            mailbox: Arc::default(),
             answer: None,
             waiting_since: None,
             stepped_aside: false,
@@ -94,29 +104,30 @@ impl Callers {
         let count = *[1, 1, 1, 2, 3].choose(rng).unwrap();
         let pks: Vec<_> =
             (0..count).map(|_| ("t", rng.random_range(0..self.rows).to_string())).collect();
-        (
-            RESOURCES[usize::from(rng.random_bool(0.3))].parse().unwrap(),
-            Rows::from_pairs(pks).unwrap(),
-        )
+        let resource = RESOURCES[usize::from(rng.random_bool(0.3))];
+        (resource.parse().unwrap(), Rows::from_pairs(pks).unwrap())
     }
 
+    /// An acquire carries its `number` as its transaction id, by which the table knows it.
     pub fn request(&mut self, number: usize, rng: &mut StdRng) -> Request {
         let slot = rng.random_range(0..self.xids.len());
         let (xid, branch) = (self.xids[slot].clone(), rng.random_range(1..=3));
         let (resource, rows) = self.rows(rng);
         let wait = Duration::from_millis(*[0, 0, 30, 3000, 3000, 3000].choose(rng).unwrap());
         match rng.random_range(0..100) {
-            0..55 => {
-                let acquire =
-                    Acquire::new(xid, branch, resource, rows).transaction_id(number as i64);
-                Request::Acquire(acquire.wait(wait).auto_commit(rng.random()))
+            0..54 => {
+                let acquire = Acquire::new(xid, branch, resource, rows).wait(wait);
+                let acquire = acquire.transaction_id(number as i64).auto_commit(rng.random());
+                Request::Acquire(if rng.random_bool(0.3) { acquire.lease(LEASE) } else { acquire })
             }
-            55..60 => Request::Check(Check::new(resource, rows).wait(wait)),
-            60..65 => Request::Check(Check::new(resource, rows).wait(wait).xid(xid)),
-            65..72 => Request::ReleaseBranch(ReleaseBranch::new(xid, branch)),
-            72..76 => Request::ReleaseRows(ReleaseRows::new(xid, resource, rows)),
-            76..79 => Request::MarkRollbacking(MarkRollbacking::new(xid)),
-            79..84 => Request::ReleaseTransaction(ReleaseTransaction::new(xid)),
+            54..59 => Request::Check(Check::new(resource, rows).wait(wait)),
+            59..63 => Request::Check(Check::new(resource, rows).wait(wait).xid(xid)),
+            63..70 => Request::ReleaseBranch(ReleaseBranch::new(xid, branch)),
+            70..74 => Request::ReleaseRows(ReleaseRows::new(xid, resource, rows)),
+            74..77 => Request::MarkRollbacking(MarkRollbacking::new(xid)),
+            77..81 => Request::Renew(Renew::new(xid, LEASE)),
+            81..83 => Request::ForceRelease(ForceRelease::new(xid, "operator", "a test")),
+            83..87 => Request::ReleaseTransaction(ReleaseTransaction::new(xid)),
             _ => {
                 self.xids[slot] = self.fresh_xid();
                 Request::ReleaseTransaction(ReleaseTransaction { xid, close: rng.random() })
@@ -128,4 +139,9 @@ impl Callers {
         self.named += 1;
         format!("x{}", self.named).parse().unwrap()
     }
+}
+
+/// The number in the name of a caller's xid.
+pub fn number_of(xid: &Xid) -> usize {
+    xid.as_str()[1..].parse().unwrap()
 }

@@ -1,0 +1,139 @@
+//! Plays the same batches on the model table and on PostgreSQL, and compares every outcome and,
+//! after every batch, all that the two hold.
+
+use std::{collections::BTreeSet, env, panic::AssertUnwindSafe, time::Duration};
+
+use futures_util::FutureExt;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
+use tokio_postgres::Client;
+
+use super::{
+    callers::Callers,
+    seeds,
+    table::{self, Table, bare_lock, key},
+};
+use crate::{
+    config::Config,
+    model::{Answer, Attempt, Look, Outcome, Request, Status, Write},
+    store::{self, Store},
+};
+
+const BATCHES: usize = 40;
+
+const ATTEMPT: Attempt =
+    Attempt { lock_timeout: Duration::from_secs(60), may_be_large: false, lost_replies: 0 };
+
+#[tokio::test]
+async fn the_model_table_answers_as_the_real_one_does() {
+    let url = env::var("ROWLOCK_DATABASE_URL")
+        .expect("this test needs a PostgreSQL: run `make test`, or set ROWLOCK_DATABASE_URL");
+    let schema = format!("test_{:016x}", rand::random::<u64>());
+    let store = Store::open(&Config::new(&url).schema(&schema)).await.unwrap();
+    let client = store::plain_connection(&url).await.unwrap();
+    client.batch_execute(&format!("SET search_path = {schema}")).await.unwrap();
+
+    let mut failed = None;
+    for seed in seeds::or_first(20) {
+        if AssertUnwindSafe(play(seed, &store, &client)).catch_unwind().await.is_err() {
+            failed = Some(seed);
+            break;
+        }
+    }
+
+    client.batch_execute(&format!("DROP SCHEMA {schema} CASCADE")).await.unwrap();
+    if let Some(seed) = failed {
+        panic!("replay with: ROWLOCK_TEST_SEED={seed} cargo test --lib against_sql");
+    }
+}
+
+async fn play(seed: u64, store: &Store, client: &Client) {
+    let empty = "DELETE FROM lock_table; DELETE FROM lock_table_leases;
+                 DELETE FROM lock_table_closures; DELETE FROM lock_table_audit";
+    client.batch_execute(empty).await.unwrap();
+    let mut rng = StdRng::seed_from_u64(seed);
+    let (mut model, mut callers) = (Table::default(), Callers::new(&mut rng));
+    for _ in 0..BATCHES {
+        let drawn = (0..rng.random_range(1..=8)).map(|_| callers.request(0, &mut rng));
+        let (checks, requests): (Vec<_>, Vec<_>) =
+            drawn.partition(|request| matches!(request, Request::Check(_)));
+
+        let writes = one_batch(&requests);
+        if !writes.is_empty() {
+            let real = store.batches.write(&writes, ATTEMPT).await.unwrap();
+            assert_eq!(comparable(real), model.write(&writes, |_| None), "{writes:?}");
+        }
+        for check in &checks {
+            let (rows, except) = (table::keys(check), check.xid().cloned());
+            let look = Look { rows, except, claim: None, needs_proof: true };
+            let real = store.batches.look(&[&look], ATTEMPT).await.unwrap();
+            assert_eq!(comparable(real), [model.look(&look)], "{look:?}");
+        }
+        if let Some(xid) = model.leases.iter().choose(&mut rng).cloned()
+            && rng.random_bool(0.2)
+        {
+            let lapse = "UPDATE lock_table_leases SET expires_at = now() WHERE xid = $1";
+            client.execute(lapse, &[&xid.as_str()]).await.unwrap();
+            let sweep = store.maintenance.expire(Duration::ZERO, Duration::ZERO).await.unwrap();
+            model.expire(&xid);
+            assert_eq!(sweep.expired, [xid]);
+        }
+        assert_eq!(contents_of_database(client).await, contents_of_model(&model), "{writes:?}");
+    }
+}
+
+/// Those of the requests that the backlog would let share a batch.
+fn one_batch(requests: &[Request]) -> Vec<Write<'_>> {
+    let mut writes: Vec<Write<'_>> = vec![];
+    for request in requests {
+        let clashes = |other: &Write<'_>| {
+            if request.wants_rows() && other.request.wants_rows() {
+                table::keys(request).iter().any(|key| table::keys(other.request).contains(key))
+            } else {
+                request.xid() == other.request.xid()
+            }
+        };
+        if !writes.iter().any(clashes) {
+            writes.push(Write { request, gives_way: false });
+        }
+    }
+    writes
+}
+
+/// Leaves out what the model does not know: fences, times and labels.
+fn comparable(mut outcomes: Vec<Outcome>) -> Vec<Outcome> {
+    for outcome in &mut outcomes {
+        match outcome {
+            Outcome::Done(Ok(Answer::Grant(grant))) => grant.fence = grant.fence.and(Some(0)),
+            Outcome::Done(Ok(Answer::Lease(lease))) => lease.remaining = Duration::ZERO,
+            Outcome::Seen(holders) => {
+                for lock in holders.iter_mut().map(|holder| &mut holder.lock) {
+                    let key = key(&lock.resource_id, &lock.table, &lock.pk);
+                    *lock = bare_lock(&key, &lock.xid, lock.status);
+                }
+            }
+            _ => {}
+        }
+    }
+    outcomes
+}
+
+async fn contents_of_database(client: &Client) -> BTreeSet<String> {
+    let contents = "
+        SELECT concat_ws(' ', resource_id, pk, xid, status, unnest(branch_id || more_branches)) FROM lock_table
+        UNION ALL SELECT concat_ws(' ', 'closed', xid, reason) FROM lock_table_closures
+        UNION ALL SELECT concat_ws(' ', 'lease', xid) FROM lock_table_leases";
+    client.query(contents, &[]).await.unwrap().iter().map(|row| row.get(0)).collect()
+}
+
+fn contents_of_model(model: &Table) -> BTreeSet<String> {
+    let mut contents = BTreeSet::new();
+    for ((resource, row), hold) in &model.rows {
+        let status = u8::from(hold.status == Status::Rollbacking);
+        for branch in hold.branches.keys() {
+            contents.insert(format!("{resource} {} {} {status} {branch}", row.pk, hold.xid));
+        }
+    }
+    contents.extend(model.closed.iter().map(|(xid, reason)| format!("closed {xid} {reason}")));
+    contents.extend(model.leases.iter().map(|xid| format!("lease {xid}")));
+    contents
+}

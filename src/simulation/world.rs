@@ -1,0 +1,286 @@
+//! The callers, the network, the clock and the faults, all moved by one random number generator.
+
+use std::{
+    fmt, mem,
+    time::{Duration, Instant},
+};
+
+use rand::{
+    RngExt, SeedableRng,
+    rngs::StdRng,
+    seq::{IndexedRandom, IteratorRandom},
+};
+
+use super::{
+    callers::{Call, Callers, RESOURCES, number_of},
+    coordinator::{Coordinator, Event},
+    promises::{self, FOREIGN, Promises, Scene},
+    seeds,
+    table::Table,
+};
+use crate::{
+    model::{
+        Acquire, Failure, FailureKind, MarkRollbacking, Outcome, ReleaseTransaction, Request,
+        Write, Xid,
+    },
+    schedule::Work,
+};
+
+const CALLS: usize = 60;
+
+const FAILURES: [FailureKind; 6] = [
+    FailureKind::Stalled,
+    FailureKind::TooManyRows,
+    FailureKind::Rejected,
+    FailureKind::Interrupted,
+    FailureKind::Unreachable,
+    FailureKind::Lost,
+];
+
+pub struct World {
+    rng: StdRng,
+    scene: Scene,
+    promises: Promises,
+    callers: Callers,
+    coordinators: Vec<Coordinator>,
+    /// Of every thousand batches, how many fail.
+    faults: u32,
+    /// Of every thousand steps, how many are those of a writer that is no coordinator.
+    rivalry: u32,
+    /// Of every hundred steps, how many bring a request: on top of each other, or one by one.
+    haste: u32,
+    traces: bool,
+}
+
+impl World {
+    pub fn new(seed: u64) -> Self {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let now = Instant::now();
+        let count = *[1, 1, 2, 3].choose(&mut rng).unwrap();
+        Self {
+            scene: Scene::new(now),
+            promises: Promises::default(),
+            callers: Callers::new(&mut rng),
+            coordinators: (0..count)
+                .map(|_| Coordinator::new(rng.random_range(1..=3), now))
+                .collect(),
+            faults: *[0, 0, 30, 300].choose(&mut rng).unwrap(),
+            rivalry: *[0, 0, 5, 50].choose(&mut rng).unwrap(),
+            haste: *[1, 4, 20].choose(&mut rng).unwrap(),
+            traces: seeds::to_replay().is_some(),
+            rng,
+        }
+    }
+
+    /// Plays the whole run, and returns its number of steps.
+    pub fn run(mut self) -> usize {
+        while self.has_calls_left() || self.has_unfinished() || !self.is_quiet() {
+            self.scene.step += 1;
+            assert!(self.scene.step < 1_000_000, "the scheduler spins");
+            self.step();
+            self.take_events();
+            let is_quiet = self.is_quiet();
+            for number in self.promises.check(&mut self.scene, is_quiet) {
+                self.trace(format_args!("answer {number}: {:?}", self.scene.calls[number].answer));
+            }
+        }
+        let has_answer = |call: &Call| call.answer.is_some();
+        assert!(self.scene.calls.iter().all(has_answer), "a request has no answer");
+        assert!(self.coordinators.iter().all(Coordinator::has_kept_nothing), "something was kept");
+        self.scene.step
+    }
+
+    fn step(&mut self) {
+        let (now, at) = (self.scene.now, self.rng.random_range(0..self.coordinators.len()));
+        let messages = *[1, 2, 100].choose(&mut self.rng).unwrap();
+        let has_calls_left = self.has_calls_left();
+        match self.rng.random_range(0..100) {
+            _ if has_calls_left && self.chance(self.rivalry) => self.foreign_write(),
+            _ if has_calls_left && self.chance(3) => self.expire(at),
+            number if has_calls_left && number < self.haste => self.call(),
+            20..50 if has_calls_left && self.is_quiet() => self.call(),
+            _ if self.is_quiet() => self.pass_time(Duration::MAX),
+            20 if self.chance(200) => self.hang_up(),
+            20 if self.chance(20) => self.shut_down(at),
+            21 if self.chance(self.faults) => self.stand_still(),
+            22..25 => self.pass_time(Duration::from_millis(1)),
+            25..40 => self.coordinators[at].run_ledger(messages),
+            40..60 => {
+                let queue = self.rng.random_range(0..RESOURCES.len());
+                self.coordinators[at].run_queue(queue, messages, now);
+            }
+            60..75 => self.coordinators[at].run_backlog(messages, now),
+            _ => self.move_a_flight(at),
+        }
+        // Once a coordinator has shut down, another takes its place.
+        let coordinator = &self.coordinators[at];
+        if coordinator.ledger.stopped().is_some()
+            && coordinator.ledger.unfinished() == 0
+            && coordinator.is_quiet()
+        {
+            assert!(coordinator.has_kept_nothing(), "something outlived a shutdown");
+            self.coordinators[at] = Coordinator::new(2, now);
+        }
+    }
+
+    fn take_events(&mut self) {
+        for coordinator in &mut self.coordinators {
+            let mut departures = 0;
+            for event in mem::take(&mut coordinator.events) {
+                match event {
+                    Event::StartedWaiting(call) => {
+                        self.scene.calls[call].waiting_since = Some(self.scene.step);
+                    }
+                    Event::SteppedAside(call) => self.scene.calls[call].stepped_aside = true,
+                    Event::Departed => departures += 1,
+                }
+            }
+            let work: Vec<_> =
+                coordinator.flights.iter().map(|flight| flight.batch.work()).collect();
+            for newest in work.len() - departures..work.len() {
+                promises::check_departure(&self.scene.calls, &work[newest], &work[..newest]);
+            }
+        }
+    }
+
+    fn has_calls_left(&self) -> bool {
+        self.scene.calls.len() < CALLS
+    }
+
+    fn has_unfinished(&self) -> bool {
+        self.coordinators.iter().any(|coordinator| coordinator.ledger.unfinished() > 0)
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.coordinators.iter().all(Coordinator::is_quiet)
+    }
+
+    fn trace(&self, event: fmt::Arguments<'_>) {
+        if self.traces {
+            println!("{:>6} {event}", self.scene.step);
+        }
+    }
+
+    fn chance(&mut self, in_a_thousand: u32) -> bool {
+        self.rng.random_ratio(in_a_thousand, 1000)
+    }
+
+    /// Each xid keeps to one coordinator, since the order of its requests holds only within one.
+    fn call(&mut self) {
+        let Scene { now, step, .. } = self.scene;
+        let number = self.scene.calls.len();
+        let request = self.callers.request(number, &mut self.rng);
+        let at = request.xid().map_or(number, number_of) % self.coordinators.len();
+        self.trace(format_args!("call {number} at {at}: {request:?}"));
+        let call = Call::new(request, at, now, step);
+        self.coordinators[at].admit(number, &call, now);
+        self.scene.calls.push(call);
+    }
+
+    fn hang_up(&mut self) {
+        if let Some(call) = self.scene.calls.choose(&mut self.rng) {
+            call.mailbox.lock().unwrap().has_gone = true;
+        }
+    }
+
+    fn shut_down(&mut self, at: usize) {
+        self.trace(format_args!("coordinator {at} shuts down"));
+        self.coordinators[at].shut_down();
+        for call in self.scene.calls.iter_mut().filter(|call| call.coordinator == at) {
+            call.stepped_aside = true;
+        }
+    }
+
+    /// A lease lapses, and this coordinator's Janitor is the one that ends it.
+    fn expire(&mut self, at: usize) {
+        let Some(xid) = self.scene.table.leases.iter().choose(&mut self.rng).cloned() else {
+            return;
+        };
+        self.trace(format_args!("coordinator {at} expires {xid}"));
+        self.scene.table.expire(&xid);
+        self.scene.expired.insert(xid.clone());
+        self.scene.is_disturbed |= self.coordinators.len() > 1;
+        self.coordinators[at].expired(xid);
+    }
+
+    /// The store stands still for long enough that deadlines pass.
+    fn stand_still(&mut self) {
+        let until = self.scene.now + Duration::from_millis(self.rng.random_range(1..1500));
+        while self.scene.now < until {
+            self.pass_time(until - self.scene.now);
+        }
+    }
+
+    /// Moves the clock by at most `span`, and no further than to the next timer.
+    fn pass_time(&mut self, span: Duration) {
+        let next = self.coordinators.iter().map(Coordinator::next_timer).min().unwrap();
+        self.scene.now += span.min(next.saturating_duration_since(self.scene.now));
+        for coordinator in &mut self.coordinators {
+            coordinator.fire_timers(self.scene.now);
+        }
+    }
+
+    /// Moves any one batch on: into the table, or back with its result.
+    fn move_a_flight(&mut self, at: usize) {
+        let flights = &mut self.coordinators[at].flights;
+        if flights.is_empty() {
+            return;
+        }
+        let mut flight = flights.swap_remove(self.rng.random_range(..flights.len()));
+        if flight.result.is_some() {
+            return self.coordinators[at].land(flight, self.scene.now);
+        }
+        let result = self.send(&flight.batch.work());
+        self.trace(format_args!("at {at}: {:?}\n         -> {result:?}", flight.batch.work()));
+        flight.result = Some(result);
+        self.coordinators[at].flights.push(flight);
+    }
+
+    fn send(&mut self, work: &Work<'_>) -> Result<Vec<Outcome>, Failure> {
+        if !self.chance(self.faults) {
+            return Ok(self.commit(work));
+        }
+        self.scene.is_disturbed = true;
+        let kind = *FAILURES.choose(&mut self.rng).unwrap();
+        if kind == FailureKind::Lost && self.chance(700) {
+            self.commit(work);
+        }
+        Err(kind.because("a fault"))
+    }
+
+    fn commit(&mut self, work: &Work<'_>) -> Vec<Outcome> {
+        let writes = match work {
+            Work::Writes(writes) => writes,
+            Work::Looks(looks) => {
+                self.promises.note_look(&self.scene);
+                return looks.iter().map(|look| self.scene.table.look(look)).collect();
+            }
+        };
+        let Scene { table, is_disturbed, .. } = &mut self.scene;
+        *is_disturbed |= self.coordinators.len() > 1;
+        table.write(writes, |write| {
+            let interferes = self.rng.random_ratio(2 * self.rivalry, 1000);
+            *is_disturbed |= interferes;
+            let outcome = if write.gives_way { Outcome::GaveWay } else { Outcome::Missed };
+            interferes.then_some(outcome)
+        })
+    }
+
+    /// A writer with transactions of its own, such as Seata.
+    fn foreign_write(&mut self) {
+        let xid: Xid = format!("rival{}", self.rng.random_range(0..2)).parse().unwrap();
+        let (resource, rows) = self.callers.rows(&mut self.rng);
+        let table: &mut Table = &mut self.scene.table;
+        table.closed.remove(&xid);
+        let request = match self.rng.random_range(0..10) {
+            0..5 => Request::Acquire(
+                Acquire::new(xid, 1, resource, rows).transaction_id(FOREIGN as i64),
+            ),
+            5 => Request::MarkRollbacking(MarkRollbacking::new(xid)),
+            _ => Request::ReleaseTransaction(ReleaseTransaction::new(xid)),
+        };
+        table.write(&[Write { request: &request, gives_way: false }], |_| None);
+        self.scene.is_disturbed = true;
+        self.trace(format_args!("elsewhere: {request:?}"));
+    }
+}
