@@ -12,7 +12,8 @@ BEGIN
         PERFORM set_config('synchronous_commit', 'off', true);
     END IF;
     -- Inserted before the mode is read: a change of mode then either deletes it or is seen.
-    INSERT INTO {table_sessions} (id, coordinator) VALUES (p_session, p_coordinator);
+    INSERT INTO {table_sessions} (id, coordinator, table_file)
+    VALUES (p_session, p_coordinator, pg_relation_filenode('{table_sessions}'));
     SELECT m.version, m.key_mode INTO version, key_mode FROM {table_meta} m;
 
     origin := {fn_origin}();
@@ -33,7 +34,9 @@ BEGIN
        OR current_setting('client_min_messages') = 'error' THEN
         PERFORM {fn_begin}();
     END IF;
-    SELECT s.coordinator INTO coordinator FROM {table_sessions} s WHERE id = p_session FOR SHARE;
+    -- A session that has come back with a restored dump must not go on drawing that dump's fences.
+    SELECT s.coordinator INTO coordinator FROM {table_sessions} s
+    WHERE id = p_session AND table_file = pg_relation_filenode(tableoid) FOR SHARE;
     IF NOT FOUND THEN
         RAISE 'this session has been ended' USING ERRCODE = 'RL001';
     END IF;

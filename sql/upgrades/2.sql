@@ -1,10 +1,12 @@
--- While this waits for its lock, running coordinators can neither connect nor sweep leases. So it
--- waits only briefly, and tries again.
+-- While this waits for a lock, running coordinators queue behind it. So it waits only briefly, and
+-- tries again. It locks the sessions first, as every batch does.
 DO $$
 BEGIN
     PERFORM set_config('lock_timeout', '100ms', true);
     FOR attempt IN 1..30 LOOP
         BEGIN
+            -- The file that the table had when the session was opened. A restore gives it another.
+            ALTER TABLE {table_sessions} ADD table_file oid;
             ALTER TABLE {table_meta}
                 -- The last file of `upgrades/` that has been applied.
                 ADD revision integer NOT NULL DEFAULT 2,
@@ -17,5 +19,5 @@ BEGIN
             PERFORM pg_sleep(0.4);
         END;
     END LOOP;
-    RAISE 'another session, such as a running pg_dump, keeps {table_meta} locked; try again when it has ended';
+    RAISE 'another session, such as a running pg_dump, keeps the tables beside {table} locked; try again when it has ended';
 END $$;

@@ -140,19 +140,26 @@ async fn a_statement_that_is_late_behind_pgbouncer_cannot_bring_a_released_lock_
 }
 
 #[tokio::test]
-async fn fences_go_on_rising_when_the_data_is_restored_under_the_pooler() {
-    let cluster = Cluster::new().await;
+async fn fences_go_on_rising_when_the_pooler_is_pointed_at_an_older_copy() {
+    let mut cluster = Cluster::new().await;
     let pooler = PgBouncer::before(cluster.port()).await;
     let locks = patient(&pooler.url).await;
     let grant = async || retried(|| locks.acquire(acquire("ann", "orders:1"))).await.unwrap().fence;
     grant().await;
-    cluster.run("pg_dump", &["--format=custom", "--file=dump", "postgres"]).await;
-    grant().await;
-    let last = grant().await;
+    let mut copy = cluster.synchronous_standby().await;
+    cluster.set("synchronous_standby_names", "").await;
+    copy.set("synchronous_standby_names", "").await;
+    copy.stop().await;
+    let mut last = None;
+    // More than the 32 values that a sequence logs ahead.
+    for _ in 0..50 {
+        last = grant().await;
+    }
 
-    // The coordinator's connections stay open, and the dump has their sessions.
-    let restore = ["--clean", "--single-transaction", "--dbname=postgres", "dump"];
-    cluster.run("pg_restore", &restore).await;
+    // The copy has the coordinator's sessions, whose connections to the pooler may stay open.
+    cluster.crash().await;
+    copy.start_at(cluster.port()).await;
+    copy.promote().await;
 
     assert!(grant().await > last);
 }

@@ -106,3 +106,18 @@ async fn a_statement_timeout_of_the_database_is_named_as_the_cause() {
     assert!(message.contains("statement_timeout"), "{message}");
     assert!(!message.contains("request_timeout"), "{message}");
 }
+
+#[tokio::test]
+async fn fences_go_on_rising_when_a_dump_is_restored_under_a_running_coordinator() {
+    let cluster = Cluster::new().await;
+    let stage = Stage::on(Database::at(cluster.url()).await, 1, |config| config).await;
+    stage.take("ann", 1, "orders:1").await;
+    cluster.run("pg_dump", &["--format=custom", "--file=dump", "postgres"]).await;
+    stage.take("ann", 1, "orders:1").await;
+    let last = stage.take("ann", 1, "orders:1").await;
+
+    let restore = ["--clean", "--single-transaction", "--dbname=postgres", "dump"];
+    cluster.run("pg_restore", &restore).await;
+
+    assert!(stage.take("ann", 1, "orders:1").await > last);
+}

@@ -180,6 +180,12 @@ impl Cluster {
         }
     }
 
+    /// Starts a stopped cluster on the port that another has left.
+    pub async fn start_at(&mut self, port: u16) {
+        self.port = port;
+        self.start().await;
+    }
+
     /// Shuts down in good order, ending every session.
     pub async fn stop(&mut self) {
         self.end(Signal::SIGINT).await;
