@@ -5,15 +5,12 @@ use std::{collections::HashMap, path::Path};
 use anyhow::{Context, Result, anyhow, ensure};
 use toml::{Spanned, Value};
 
-use super::{Given, known, unknown};
+use super::known::{self, Entry};
 
-pub(super) fn read(path: &Path, text: &str) -> Result<HashMap<&'static str, Given>> {
+pub(super) fn read(path: &Path, text: &str) -> Result<HashMap<&'static str, Entry>> {
     // What a failed export leaves must not start a server on another database, without tokens.
-    ensure!(
-        !text.trim_start_matches('\u{feff}').trim().is_empty(),
-        "{}: it is empty",
-        path.display()
-    );
+    let is_empty = text.trim_start_matches('\u{feff}').trim().is_empty();
+    ensure!(!is_empty, "{}: it is empty", path.display());
     let place = |offset: usize| {
         let line = 1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
         format!("{}, line {line}", path.display())
@@ -30,7 +27,7 @@ pub(super) fn read(path: &Path, text: &str) -> Result<HashMap<&'static str, Give
     for (key, value) in entries {
         let source = format!("{} in {}", key.get_ref(), place(key.span().start));
         ensure!(!value.is_table(), "{source}: this file has no sections; put each key at the top");
-        let name = known::find(key.get_ref()).with_context(|| unknown(&source))?;
+        let name = known::find(key.get_ref()).with_context(|| source.clone())?;
         ensure!(name != "config", "{source}: one file cannot name another");
         ensure!(!settings.contains_key(name), "{source}: it is set twice");
         let text = match value {
@@ -43,7 +40,7 @@ pub(super) fn read(path: &Path, text: &str) -> Result<HashMap<&'static str, Give
             other => other.to_string(),
         };
         let directory = path.parent().unwrap_or(path).to_owned();
-        settings.insert(name, Given { text, source, directory });
+        settings.insert(name, Entry { text, source, directory });
     }
     Ok(settings)
 }

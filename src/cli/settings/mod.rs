@@ -14,63 +14,52 @@ use nix::unistd::geteuid;
 use rowlock::{Config, SetupError};
 
 use super::{output, postgres};
+use known::Entry;
 pub use known::Flags;
 
 /// Variables that share the prefix: the launcher's, the client's and those that `run` passes on.
 const OTHER_VARIABLES: [&str; 6] = ["PG_BIN", "SERVER", "TOKEN", "CA_CERT", "FENCE", "XID"];
 
-pub struct Settings(HashMap<&'static str, Given>);
-
-struct Given {
-    text: String,
-    /// Such as `--max-rows`, `ROWLOCK_MAX_ROWS` or `max_rows in rowlock.toml, line 3`.
-    source: String,
-    /// What a relative path starts from.
-    directory: PathBuf,
-}
-
-impl Given {
-    fn new(text: String, source: String) -> Self {
-        Self { text, source, directory: PathBuf::new() }
-    }
-}
+pub struct Settings(HashMap<&'static str, Entry>);
 
 impl Settings {
-    pub fn load<const SERVING: bool>(flags: Flags<SERVING>) -> Result<Self> {
+    pub fn load<const SERVING: bool>(Flags(flags): Flags<SERVING>) -> Result<Self> {
         let mut settings = Self(variables()?);
-        for (name, text) in flags.0 {
-            settings.0.insert(name, Given::new(text, format!("--{name}")));
+        for name in flags.ids().filter_map(|id| known::find(id.as_str()).ok()) {
+            let text = flags.get_one::<String>(name).cloned().unwrap_or_default();
+            let source = format!("--{name}");
+            settings.0.insert(name, Entry { text, source, directory: PathBuf::new() });
         }
         if let Some(path) = settings.path("config")? {
             let text = parse::text_file(&path).with_context(|| settings.source("config"))?;
-            for (name, given) in file::read(&path, &text)? {
-                settings.0.entry(name).or_insert(given);
+            for (name, entry) in file::read(&path, &text)? {
+                settings.0.entry(name).or_insert(entry);
             }
         }
         Ok(settings)
     }
 
-    /// The value of a setting, if it was given.
+    /// The value of a setting, if it is set.
     pub fn get<T>(&self, name: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-        let Some(given) = self.given(name) else { return Ok(None) };
+        let Some(entry) = self.entry(name) else { return Ok(None) };
         // A shell variable that was never set must not quietly mean another database, or no tokens.
-        ensure!(!given.text.trim().is_empty(), "{}: it is empty", given.source);
-        parse(given.text.trim()).map(Some).with_context(|| given.source.clone())
+        ensure!(!entry.text.trim().is_empty(), "{}: it is empty", entry.source);
+        parse(entry.text.trim()).map(Some).with_context(|| entry.source.clone())
     }
 
     pub fn path(&self, name: &str) -> Result<Option<PathBuf>> {
         let path = self.get(name, parse::path)?;
-        Ok(path.zip(self.given(name)).map(|(path, given)| given.directory.join(path)))
+        Ok(path.zip(self.entry(name)).map(|(path, entry)| entry.directory.join(path)))
     }
 
-    /// Where a setting was given, or else its flag.
+    /// Where a setting was set, or else its flag.
     pub fn source(&self, name: &str) -> String {
-        self.given(name).map_or_else(|| format!("--{name}"), |given| given.source.clone())
+        self.entry(name).map_or_else(|| format!("--{name}"), |entry| entry.source.clone())
     }
 
     /// Refuses two settings of which one would go unused.
     pub fn not_both(&self, one: &str, other: &str) -> Result<()> {
-        if let (Some(one), Some(other)) = (self.given(one), self.given(other)) {
+        if let (Some(one), Some(other)) = (self.entry(one), self.entry(other)) {
             bail!("{} and {} exclude each other; give only one", one.source, other.source);
         }
         Ok(())
@@ -130,22 +119,20 @@ impl Settings {
 
     /// Adds the source of the setting that the coordinator has refused.
     pub fn blame(&self, error: SetupError) -> anyhow::Error {
-        let given = match &error {
-            SetupError::Setting { setting, .. } => self.given(setting),
-            _ => None,
-        };
-        match given {
-            Some(given) => anyhow::Error::new(error).context(given.source.clone()),
-            None => error.into(),
+        if let SetupError::Setting { setting, .. } = &error
+            && let Some(entry) = self.entry(setting)
+        {
+            return anyhow::Error::new(error).context(entry.source.clone());
         }
+        error.into()
     }
 
-    fn given(&self, name: &str) -> Option<&Given> {
+    fn entry(&self, name: &str) -> Option<&Entry> {
         self.0.get(known::find(name).expect("the code names only settings that exist"))
     }
 }
 
-fn variables() -> Result<HashMap<&'static str, Given>> {
+fn variables() -> Result<HashMap<&'static str, Entry>> {
     let mut settings = HashMap::new();
     for (variable, value) in env::vars_os() {
         let variable = variable.to_string_lossy();
@@ -156,10 +143,10 @@ fn variables() -> Result<HashMap<&'static str, Given>> {
         {
             continue;
         }
-        let name = known::find(name).with_context(|| unknown(&variable))?;
+        let name = known::find(name).with_context(|| variable.to_string())?;
         let text =
             value.into_string().ok().with_context(|| format!("{variable}: it is not UTF-8"))?;
-        settings.insert(name, Given::new(text, variable.into_owned()));
+        settings.insert(name, Entry { text, source: variable.into(), directory: PathBuf::new() });
     }
     Ok(settings)
 }
@@ -169,8 +156,4 @@ fn is_service_link(variable: &str, value: &str) -> bool {
     variable.ends_with("_SERVICE_HOST")
         || variable.contains("_SERVICE_PORT")
         || variable.contains("_PORT") && (variable.contains("_TCP") || value.starts_with("tcp://"))
-}
-
-fn unknown(source: &str) -> String {
-    format!("{source}: there is no such setting; `rowlock serve --help` lists them")
 }
