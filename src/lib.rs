@@ -26,6 +26,10 @@ mod schedule;
 #[cfg(test)]
 mod simulation;
 mod store;
+// Public for the `rowlock` binary alone, and no part of the stable API.
+#[cfg(feature = "wire")]
+#[doc(hidden)]
+pub mod wire;
 
 pub use actors::{LockManager, Shutdown};
 pub use config::Config;

@@ -1,4 +1,4 @@
-//! The `rowlock` command. It uses only the library's public API.
+//! The `rowlock` command. It uses only the library's public API and its wire forms.
 
 mod cli;
 #[cfg(feature = "server")]

@@ -83,7 +83,7 @@ impl Filter {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Paging {
-    limit: Option<usize>,
+    pub limit: Option<usize>,
     pub after: Option<String>,
 }
 

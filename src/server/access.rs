@@ -4,10 +4,38 @@ use std::net::{IpAddr, SocketAddr};
 
 use actix_web::http::header::{self, HeaderMap};
 
-use super::{Tokens, refusal::Refusal, tokens::Role};
+use super::{
+    reply::Refusal,
+    tokens::{Role, Tokens},
+};
 
-/// The caller's name in the audit trail when there are no tokens.
-const ANONYMOUS: &str = "anonymous";
+/// Who may use a route.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    /// Also a page from another site, since a link from an alert to the console is harmless.
+    Anyone,
+    /// Callers without a token, but no page from another site.
+    SameSite,
+    /// If there are tokens, callers with this role or a greater one.
+    Role(Role),
+}
+
+pub struct Caller<'a> {
+    /// Its name in the audit trail.
+    pub name: &'a str,
+    role: Role,
+}
+
+impl Caller<'_> {
+    pub fn require(&self, needed: Role) -> Result<(), Refusal> {
+        if self.role < needed {
+            let (needed, has) = (needed.name(), self.role.name());
+            let message = format!("this needs a token with the {needed} role, and yours has {has}");
+            return Err(Refusal::new("forbidden", message));
+        }
+        Ok(())
+    }
+}
 
 pub struct Access {
     tokens: Tokens,
@@ -20,37 +48,46 @@ impl Access {
         Self { trusts_loopback: tokens.is_empty() && is_loopback(address.ip()), tokens }
     }
 
-    /// A web page can point its own name at 127.0.0.1, and is then of the same origin as this
-    /// server. Only the `Host` that it sends gives it away.
-    pub fn check_host(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let is_foreign = || {
-            headers.get(header::HOST).is_some_and(|host| !host.to_str().is_ok_and(names_loopback))
-        };
-        if self.trusts_loopback && is_foreign() {
-            return Err(Refusal::ForeignHost);
+    pub fn admit(&self, headers: &HeaderMap, audience: Audience) -> Result<(), Refusal> {
+        if self.trusts_loopback && has_foreign_host(headers) {
+            let message = "without tokens the Host must be localhost or a loopback address; \
+                           use one, or set tokens";
+            return Err(Refusal::new("forbidden", message));
         }
-        Ok(())
+        match audience {
+            Audience::Anyone => Ok(()),
+            _ if is_cross_site(headers) => Err(Refusal::new(
+                "forbidden",
+                "a web page from another site may not call this server",
+            )),
+            Audience::SameSite => Ok(()),
+            Audience::Role(needed) => self.caller(headers)?.require(needed),
+        }
     }
 
-    /// The caller's name, if it may use a route that needs `role`.
-    pub fn admit(&self, headers: &HeaderMap, role: Option<Role>) -> Result<&str, Refusal> {
-        if is_cross_site(headers) {
-            return Err(Refusal::CrossSite);
+    pub fn caller(&self, headers: &HeaderMap) -> Result<Caller<'_>, Refusal> {
+        if self.tokens.is_empty() {
+            return Ok(Caller { name: "anonymous", role: Role::Admin });
         }
-        let Some(needed) = role.filter(|_| !self.tokens.is_empty()) else {
-            return Ok(ANONYMOUS);
+        let message = match bearer(headers).map(|secret| self.tokens.find(secret)) {
+            Some(Some(token)) => return Ok(Caller { name: &token.name, role: token.role }),
+            Some(None) => {
+                "this server does not know that token; send only the SECRET of NAME:ROLE:SECRET"
+            }
+            None => "this server needs a token; send the header Authorization: Bearer SECRET",
         };
-        let secret = bearer(headers).ok_or(Refusal::NoToken)?;
-        let token = self.tokens.find(secret).ok_or(Refusal::UnknownToken)?;
-        if token.role < needed {
-            return Err(Refusal::LesserRole { has: token.role, needed });
-        }
-        Ok(&token.name)
+        Err(Refusal::new("unauthorized", message))
     }
 }
 
 pub fn is_loopback(ip: IpAddr) -> bool {
     ip.to_canonical().is_loopback()
+}
+
+/// A web page can point its own name at 127.0.0.1, and is then of the same origin as this server.
+/// Only the `Host` that it sends gives it away.
+fn has_foreign_host(headers: &HeaderMap) -> bool {
+    headers.get(header::HOST).is_some_and(|host| !host.to_str().is_ok_and(names_loopback))
 }
 
 fn names_loopback(host: &str) -> bool {

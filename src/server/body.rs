@@ -1,27 +1,22 @@
 //! Reads request bodies within bounds of size, time and memory.
 
 use std::{
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    task::{Context, Poll},
     time::Duration,
 };
 
-use actix_web::{
-    HttpResponse,
-    body::{BodySize, BoxBody, MessageBody},
-    web::{self, Bytes, Payload},
-};
+use actix_web::{HttpRequest, dev::Payload, http::header, web};
 use futures_util::StreamExt;
+use rowlock::wire;
 use tokio::{
-    sync::Semaphore,
+    sync::Mutex,
     time::{Instant, timeout_at},
 };
 
-use super::refusal::Refusal;
+use super::reply::Refusal;
 
 /// A body up to this size costs less than its connection's buffers, and is never turned away.
 const SMALL_BYTES: usize = 64 << 10;
@@ -34,81 +29,70 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 
 const SLOWEST_BYTES_PER_SECOND: usize = 256 << 10;
 
-/// Releases have an allowance to themselves, so that acquires cannot crowd them out.
-#[derive(Clone, Copy)]
-pub enum Allowance {
-    Acquires,
-    Releases,
-}
-
-pub struct Bodies {
+/// What the bodies of one kind of request share. Releases have an allowance to themselves, so that
+/// acquires cannot crowd them out.
+pub struct Allowance {
     max_bytes: usize,
-    /// One for each [`Allowance`].
-    budgets: [Arc<Budget>; 2],
-}
-
-/// What the large bodies of one allowance share.
-struct Budget {
-    bytes_in_memory: AtomicUsize,
+    large_bytes_in_memory: AtomicUsize,
     /// Parsing a large body takes several times its size, so they take turns.
-    parser: Arc<Semaphore>,
+    parser: Arc<Mutex<()>>,
 }
 
 /// A body in memory. It keeps its share of the allowance for as long as it exists.
 pub struct Body {
     bytes: Vec<u8>,
-    budget: Arc<Budget>,
+    allowance: Arc<Allowance>,
     share: usize,
 }
 
-impl Bodies {
-    pub fn new(max_bytes: usize) -> Self {
-        let budget =
-            || Budget { bytes_in_memory: AtomicUsize::new(0), parser: Arc::new(Semaphore::new(1)) };
-        Self { max_bytes, budgets: [Arc::new(budget()), Arc::new(budget())] }
+impl Allowance {
+    pub fn new(max_bytes: usize) -> Arc<Self> {
+        Arc::new(Self {
+            max_bytes,
+            large_bytes_in_memory: AtomicUsize::new(0),
+            parser: Arc::default(),
+        })
     }
 
     /// Dropping the future discards what has been read.
     pub async fn read(
-        &self,
-        payload: &mut Payload,
-        declared_length: Option<u64>,
-        allowance: Allowance,
+        self: &Arc<Self>,
+        request: &HttpRequest,
+        mut payload: Payload,
     ) -> Result<Body, Refusal> {
-        if declared_length.is_some_and(|length| length > self.max_bytes as u64) {
-            return Err(self.too_large());
+        if !request.query_string().is_empty() {
+            let problem = "this route takes its fields in a JSON body";
+            return Err(Refusal(wire::Refusal::invalid("query", problem)));
         }
+        let declared = request.headers().get(header::CONTENT_LENGTH);
+        self.check_length(declared.and_then(|it| it.to_str().ok()?.parse().ok()).unwrap_or(0))?;
         let started = Instant::now();
-        let budget = self.budgets[allowance as usize].clone();
-        let mut body = Body { bytes: Vec::new(), budget, share: 0 };
+        let mut body = Body { bytes: Vec::new(), allowance: self.clone(), share: 0 };
         loop {
             let earned = Duration::from_secs((body.bytes.len() / SLOWEST_BYTES_PER_SECOND) as u64);
-            let next = timeout_at(started + TIMEOUT + earned, payload.next());
-            let Some(chunk) = next.await.map_err(|_| Refusal::SlowBody)? else {
-                return Ok(body);
-            };
-            let chunk = chunk.map_err(|error| Refusal::invalid("body", error))?;
-            let length = body.bytes.len() + chunk.len();
-            if length > self.max_bytes {
-                return Err(self.too_large());
+            match timeout_at(started + TIMEOUT + earned, payload.next()).await {
+                Ok(None) => return Ok(body),
+                Ok(Some(Ok(chunk))) => body.append(&chunk)?,
+                Ok(Some(Err(error))) => return Err(Refusal(wire::Refusal::invalid("body", error))),
+                Err(_elapsed) => {
+                    let message = "the body arrived too slowly; nothing changed, retry";
+                    return Err(Refusal::new("too_slow", message));
+                }
             }
-            // Only what has arrived counts, so that declaring a length takes nothing from others.
-            if length > SMALL_BYTES
-                && body.take_share(length) > self.max_bytes.saturating_mul(LARGE_BODIES)
-            {
-                let max_body_bytes = self.max_bytes;
-                return Err(Refusal::TooManyBodies { times: LARGE_BODIES, max_body_bytes });
-            }
-            // Left to itself the vector would double, from just under the limit to twice that.
-            let room = length.next_power_of_two().min(self.max_bytes);
-            body.bytes.reserve_exact(room - body.bytes.len());
-            body.bytes.extend_from_slice(&chunk);
         }
     }
 
-    fn too_large(&self) -> Refusal {
-        let what = "the body's size in bytes";
-        Refusal::TooLarge { what, setting: "max_body_bytes", limit: self.max_bytes }
+    fn check_length(&self, length: usize) -> Result<(), Refusal> {
+        let limit = self.max_bytes;
+        if length > limit {
+            let message = format!(
+                "the body's size in bytes is over the limit of {limit}; \
+                 send less, or raise max_body_bytes"
+            );
+            let refusal = wire::Refusal::new("too_large", message);
+            return Err(Refusal(refusal.with_limit("max_body_bytes", limit)));
+        }
+        Ok(())
     }
 }
 
@@ -122,7 +106,7 @@ impl Body {
         if self.bytes.len() <= SMALL_BYTES {
             return parse(&self.bytes);
         }
-        let turn = self.budget.parser.clone().acquire_owned().await.expect("it is never closed");
+        let turn = self.allowance.parser.clone().lock_owned().await;
         let parsing = web::block(move || {
             let parsed = parse(&self.bytes);
             drop((self, turn));
@@ -131,43 +115,31 @@ impl Body {
         parsing.await.expect("parsing does not panic")
     }
 
-    /// Raises the body's share, and returns how much of the allowance is now taken.
-    fn take_share(&mut self, share: usize) -> usize {
-        let more = share - self.share;
-        self.share = share;
-        self.budget.bytes_in_memory.fetch_add(more, Relaxed) + more
+    fn append(&mut self, chunk: &[u8]) -> Result<(), Refusal> {
+        let (length, max_bytes) = (self.bytes.len() + chunk.len(), self.allowance.max_bytes);
+        self.allowance.check_length(length)?;
+        // Only what has arrived counts, so that declaring a length takes nothing from others.
+        if length > SMALL_BYTES {
+            let more = length - self.share;
+            self.share = length;
+            let in_memory = self.allowance.large_bytes_in_memory.fetch_add(more, Relaxed) + more;
+            if in_memory > max_bytes.saturating_mul(LARGE_BODIES) {
+                let cause = format!(
+                    "large bodies, {LARGE_BODIES} times max_body_bytes in all, are being read"
+                );
+                return Err(Refusal::overloaded(&cause, "max_body_bytes", max_bytes));
+            }
+        }
+        // Left to itself the vector would double, from just under the limit to twice that.
+        self.bytes.reserve_exact(length.next_power_of_two().min(max_bytes) - self.bytes.len());
+        self.bytes.extend_from_slice(chunk);
+        Ok(())
     }
 }
 
 impl Drop for Body {
     fn drop(&mut self) {
-        self.budget.bytes_in_memory.fetch_sub(self.share, Relaxed);
-    }
-}
-
-/// Once a chunked body is dropped, actix-web discards the rest of it with no limit on size or time.
-/// If it is still held when the response ends, the connection is closed instead.
-pub fn close_if_unread(response: HttpResponse, payload: Payload) -> HttpResponse {
-    response.map_body(|_, body| Holding { body, _payload: payload }).map_into_boxed_body()
-}
-
-struct Holding {
-    body: BoxBody,
-    _payload: Payload,
-}
-
-impl MessageBody for Holding {
-    type Error = <BoxBody as MessageBody>::Error;
-
-    fn size(&self) -> BodySize {
-        self.body.size()
-    }
-
-    fn poll_next(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
-        Pin::new(&mut self.body).poll_next(cx)
+        self.allowance.large_bytes_in_memory.fetch_sub(self.share, Relaxed);
     }
 }
 
@@ -177,20 +149,20 @@ mod tests {
 
     use futures_util::FutureExt;
 
-    use super::{Allowance, Bodies, Body, SMALL_BYTES};
+    use super::{Allowance, Body, SMALL_BYTES};
 
     #[tokio::test]
-    async fn a_large_release_is_parsed_while_a_large_acquire_still_is() {
-        let bodies = Bodies::new(1 << 20);
-        let large = |allowance: Allowance| {
-            let budget = bodies.budgets[allowance as usize].clone();
-            Body { bytes: vec![b' '; SMALL_BYTES + 1], budget, share: 0 }
+    async fn a_large_body_is_parsed_while_one_of_another_allowance_still_is() {
+        let large = || Body {
+            bytes: vec![b' '; SMALL_BYTES + 1],
+            allowance: Allowance::new(1 << 20),
+            share: 0,
         };
         let (finish, finished) = mpsc::channel::<()>();
-        let mut acquire = large(Allowance::Acquires).parse(move |_| finished.recv()).boxed();
+        let mut acquire = large().parse(move |_| finished.recv()).boxed();
         assert!((&mut acquire).now_or_never().is_none());
 
-        large(Allowance::Releases).parse(move |_| finish.send(())).await.unwrap();
+        large().parse(move |_| finish.send(())).await.unwrap();
         acquire.await.unwrap();
     }
 }

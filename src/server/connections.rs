@@ -3,14 +3,20 @@
 //! Each waiter holds a connection. If waiters could take them all, the release that they wait for
 //! would never be accepted, and the coordinator could not reconnect to its database.
 
-use std::{io, net::TcpListener, sync::Arc, time::Duration};
+use std::{cell::RefCell, io, net::TcpListener, rc::Rc, sync::Arc, time::Duration};
 
+use actix_web::{
+    HttpMessage,
+    dev::{Payload, ServiceRequest},
+    http::header,
+};
 use anyhow::Context;
+use futures_util::{StreamExt, stream};
 use nix::sys::resource::{Resource, getrlimit};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::refusal::Refusal;
+use super::reply::Refusal;
 
 /// For the database's connections besides the writers', the runtimes' own files and name lookups.
 const RESERVED_FILES: usize = 48;
@@ -25,6 +31,12 @@ pub struct Connections {
     open: Arc<()>,
     /// A permit for each acquire or check that is let in while the connections are crowded.
     spare: Semaphore,
+}
+
+/// What is kept for as long as one connection is open.
+pub struct Connection {
+    _counted: Arc<()>,
+    last_chunked_body: Rc<RefCell<Payload>>,
 }
 
 /// The admission of an acquire or a check, kept until it is answered.
@@ -50,8 +62,9 @@ impl Connections {
     }
 
     /// Counts one connection until the result is dropped.
-    pub fn open(&self) -> Arc<()> {
-        self.open.clone()
+    pub fn open(&self) -> Connection {
+        let last_chunked_body = Rc::new(RefCell::new(Payload::None));
+        Connection { _counted: self.open.clone(), last_chunked_body }
     }
 
     /// While they are, no new request waits, and each connection is closed after its answer.
@@ -71,7 +84,9 @@ impl Connections {
     }
 
     fn overloaded(&self) -> Refusal {
-        Refusal::TooManyConnections { open_files: self.open_files }
+        let limit = self.open_files;
+        let cause = format!("ulimit -n is {limit}, and connections have taken most of that");
+        Refusal::overloaded(&cause, "ulimit -n", limit)
     }
 }
 
@@ -98,4 +113,17 @@ pub fn drop_unresponsive_peers(listener: &TcpListener) -> io::Result<()> {
     socket.set_tcp_user_timeout(Some(PEER_TIMEOUT))?;
     let probes = TcpKeepalive::new().with_time(PEER_TIMEOUT / 2).with_interval(PEER_TIMEOUT / 10);
     socket.set_tcp_keepalive(&probes)
+}
+
+/// Once a chunked body is dropped, actix-web discards the rest of it with no limit on size or time.
+/// If it is still held, unread, when the response ends, the connection is closed instead.
+pub fn hold_chunked_body(request: &mut ServiceRequest) {
+    if request.headers().contains_key(header::TRANSFER_ENCODING)
+        && let Some(connection) = request.conn_data::<Connection>()
+    {
+        let held = connection.last_chunked_body.clone();
+        held.replace(request.take_payload());
+        let chunks = stream::poll_fn(move |context| held.borrow_mut().poll_next_unpin(context));
+        request.set_payload(Payload::Stream { payload: chunks.boxed_local() });
+    }
 }

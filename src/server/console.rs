@@ -2,17 +2,13 @@
 
 use actix_web::{
     HttpResponse,
-    http::{StatusCode, header},
-    web::Bytes,
+    http::header,
+    web::{Bytes, Data},
 };
-use serde_json::json;
+use rowlock::wire::Wire;
+use serde_json::{Value, json};
 
-use super::{
-    State,
-    answers::millis,
-    metrics::Snapshot,
-    routes::{Reply, json_response},
-};
+use super::{metrics::Snapshot, reply::Answer, state::State};
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
@@ -35,30 +31,29 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       connect-src 'self'; base-uri 'none'; form-action 'none'; \
                       frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-pub fn file(content_type: &'static str, content: &Bytes) -> HttpResponse {
+pub async fn file(content_type: &'static str, content: Bytes) -> HttpResponse {
     HttpResponse::Ok()
         .content_type(content_type)
         .insert_header((header::CONTENT_SECURITY_POLICY, POLICY))
         .insert_header((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .insert_header((header::REFERRER_POLICY, "same-origin"))
         .insert_header((header::CACHE_CONTROL, "no-cache"))
-        .body(content.clone())
+        .body(content)
 }
 
 /// Answers also while the database is away, and says so in `outage`.
-pub async fn overview(state: &State) -> Reply {
+pub async fn overview(state: Data<State>) -> Answer<Value> {
     let Snapshot { ready, stats, health } = Snapshot::take(&state.locks).await;
-    let overview = json!({
+    Answer(json!({
         "outage": ready.err().map(|error| match error {
             rowlock::Error::Unavailable { cause, .. } => cause,
             other => other.to_string(),
         }),
         "locks": health.as_ref().map(|health| health.locks),
-        "oldest_lock_ms": health.and_then(|health| health.oldest_lock).map(millis),
+        "oldest_lock_ms": health.and_then(|health| health.oldest_lock).to_wire(),
         "waiters": stats.as_ref().map(|stats| stats.waiters),
         "deadlocks": stats.as_ref().map(|stats| stats.deadlocks),
         "history": state.activity.history(),
         "contended": state.activity.contended(),
-    });
-    Ok(json_response(StatusCode::OK, &overview))
+    }))
 }

@@ -5,7 +5,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use actix_web::HttpResponse;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeLabelSet, EncodeMetric, NoLabelSet, text},
@@ -20,8 +19,6 @@ use prometheus_client::{
 };
 use rowlock::{Health, Locks, Stats};
 use tokio::time::timeout;
-
-use super::{State, routes::Reply};
 
 /// From a lone commit on a fast disk to the longest wait that is allowed by default.
 const SECONDS: [f64; 16] = [
@@ -75,6 +72,22 @@ impl Metrics {
         let labels = ByAnswer { operation, answer: "disconnected" };
         Measurement { metrics: self, labels, started: Instant::now() }
     }
+
+    /// All series, in the OpenMetrics text format.
+    pub fn render(&self, snapshot: Snapshot) -> String {
+        let Self { requests, latency } = self.clone();
+        let mut registry = Registry::with_prefix("rowlock");
+        registry.register("requests", "Requests, by operation and answer", requests);
+        registry.register(
+            "request_duration_seconds",
+            "Time to the answer, waiting included",
+            latency,
+        );
+        registry.register_collector(Box::new(snapshot));
+        let mut body = String::new();
+        text::encode(&mut body, &registry).expect("writing to a string cannot fail");
+        body
+    }
 }
 
 impl Measurement<'_> {
@@ -108,18 +121,6 @@ impl Snapshot {
         let (ready, health) = tokio::join!(locks.ready(), timeout(HEALTH_TIMEOUT, locks.health()));
         Self { ready, stats, health: health.ok().and_then(Result::ok) }
     }
-}
-
-pub async fn scrape(state: &State) -> Reply {
-    let Metrics { requests, latency } = state.metrics.clone();
-    let mut registry = Registry::with_prefix("rowlock");
-    registry.register("requests", "Requests, by operation and answer", requests);
-    registry.register("request_duration_seconds", "Time to the answer, waiting included", latency);
-    registry.register_collector(Box::new(Snapshot::take(&state.locks).await));
-    let mut body = String::new();
-    text::encode(&mut body, &registry).expect("writing to a string cannot fail");
-    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(HttpResponse::Ok().content_type(content_type).body(body))
 }
 
 impl Collector for Snapshot {

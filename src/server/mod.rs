@@ -1,35 +1,35 @@
 //! The HTTP interface, the console and the metrics, on top of the public API.
 //!
-//! A request goes from [`routes`] through [`access`] and [`body`] to one of the [`operations`] or
-//! [`listings`], and comes back as one of the [`answers`] or as a [`refusal`].
+//! A request is matched and let in by [`routes`], and its body is read by [`extract`]. One of the
+//! [`handlers`] calls the coordinator, and [`reply`] writes the answer or the refusal. The JSON
+//! forms of all of these are in `rowlock::wire`.
 
 mod access;
 mod activity;
-mod answers;
 mod body;
 mod connections;
 mod console;
-mod fields;
-mod given;
-mod json;
-mod listings;
+mod extract;
+mod handlers;
 mod metrics;
 mod openapi;
-mod operations;
-mod refusal;
+mod operation;
+mod reply;
 mod routes;
 mod settings;
+mod state;
 mod tls;
 mod tokens;
 
 use std::{net::TcpListener, num::NonZero, thread, time::Duration};
 
-use actix_web::{App, HttpServer, web};
+use actix_web::{App, HttpServer, middleware::from_fn, web};
 use anyhow::Context;
 use rowlock::Locks;
 
-pub use settings::{Settings, TlsFiles};
-pub use tokens::Tokens;
+pub use settings::Settings;
+use state::State;
+pub use tls::TlsFiles;
 
 /// For a TLS handshake, and again for the headers of each request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,18 +38,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// By then the coordinator has answered everyone, and only the writing of replies is left.
 const STOP_TIMEOUT_SECONDS: u64 = 5;
-
-/// What all requests share.
-struct State {
-    locks: Locks,
-    max_rows: usize,
-    routes: Vec<routes::Route>,
-    access: access::Access,
-    bodies: body::Bodies,
-    connections: connections::Connections,
-    metrics: metrics::Metrics,
-    activity: activity::Activity,
-}
 
 /// Serves until `shutdown` resolves. Then it shuts the coordinator down, which answers everyone
 /// who still waits, and delivers those answers. Locks stay held.
@@ -62,22 +50,15 @@ pub async fn serve(
     shutdown: impl Future,
 ) -> anyhow::Result<()> {
     let address = listener.local_addr()?;
-    settings.check(address)?;
     connections::drop_unresponsive_peers(&listener)?;
-    let routes = routes::all();
-    let state = web::Data::new(State {
-        locks,
-        max_rows: settings.max_rows,
-        access: access::Access::new(settings.tokens, address),
-        bodies: body::Bodies::new(settings.max_body_bytes),
-        connections: connections::Connections::new(settings.writers)?,
-        metrics: metrics::Metrics::new(routes.iter().filter_map(routes::Route::operation)),
-        activity: activity::Activity::default(),
-        routes,
-    });
-
+    let state = web::Data::new(State::new(locks, &settings, address)?);
     let (shared, counted) = (state.clone(), state.clone());
-    let app = move || App::new().app_data(shared.clone()).default_service(web::to(routes::answer));
+    let app = move || {
+        App::new()
+            .app_data(shared.clone())
+            .configure(routes::configure)
+            .wrap(from_fn(routes::manage_connection))
+    };
     // The other half is left to the coordinator and, often, to PostgreSQL.
     let workers = thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2).min(8);
     let server = HttpServer::new(app)

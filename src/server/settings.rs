@@ -1,10 +1,14 @@
 //! What the operator decides about the server.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::net::SocketAddr;
 
 use anyhow::ensure;
 
-use super::{Tokens, access::is_loopback};
+use super::{
+    access::is_loopback,
+    tls::{self, TlsFiles},
+    tokens::Tokens,
+};
 
 /// The settings of the HTTP server. Those of the coordinator behind it are in `rowlock::Config`.
 #[derive(Clone, Debug)]
@@ -23,15 +27,6 @@ pub struct Settings {
     pub writers: usize,
 }
 
-/// The server's identity, in PEM files.
-#[derive(Clone, Debug)]
-pub struct TlsFiles {
-    /// The certificate, followed by its intermediates.
-    pub cert: PathBuf,
-    /// The private key.
-    pub key: PathBuf,
-}
-
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -46,8 +41,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Refuses what [`serve`](super::serve) would, so that a caller can ask before it starts a
-    /// database or announces the address.
+    /// Refuses what cannot be served, before a database is started or the address announced.
     pub fn check(&self, address: SocketAddr) -> anyhow::Result<()> {
         ensure!(self.max_body_bytes > 0, "max_body_bytes must be at least 1");
         ensure!(
@@ -55,7 +49,7 @@ impl Settings {
             "with no tokens, anyone who reaches {address} could release any lock; \
              set tokens, listen on loopback, or pass --allow-anonymous"
         );
-        self.tls.as_ref().map(super::tls::load).transpose()?;
+        self.tls.as_ref().map(tls::load).transpose()?;
         Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! The server's certificate and key.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, ensure};
 use rustls::{
@@ -8,7 +11,14 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use super::TlsFiles;
+/// The server's identity, in PEM files.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    /// The certificate, followed by its intermediates.
+    pub cert: PathBuf,
+    /// The private key.
+    pub key: PathBuf,
+}
 
 pub fn load(TlsFiles { cert, key }: &TlsFiles) -> anyhow::Result<ServerConfig> {
     let chain = CertificateDer::pem_slice_iter(&read(cert)?)

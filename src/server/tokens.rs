@@ -50,9 +50,9 @@ impl Tokens {
 
     /// Compares with every token, in constant time.
     pub(super) fn find(&self, secret: &[u8]) -> Option<&Token> {
-        let given = digest(&SHA256, secret);
+        let presented = digest(&SHA256, secret);
         self.0.iter().fold(None, |found, token| {
-            if token.digest.as_ref().ct_eq(given.as_ref()).into() { Some(token) } else { found }
+            if token.digest.as_ref().ct_eq(presented.as_ref()).into() { Some(token) } else { found }
         })
     }
 

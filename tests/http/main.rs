@@ -17,3 +17,4 @@ mod documents;
 mod metrics;
 mod operations;
 mod refusals;
+mod wire;

@@ -1,0 +1,26 @@
+//! The JSON form of each request, answer and refusal, for the server, its clients and OpenAPI.
+//!
+//! A client makes a [`Body`] or a query `From` its request, and the server [`decode`]s it. An answer
+//! goes back through [`Wire`], and an error as a [`Refusal`].
+//! Requests refuse unknown fields, and answers ignore them.
+//!
+//! The comments on these types are the descriptions in `/openapi.json`. The patterns there only
+//! repeat what the model checks.
+
+mod answers;
+mod convert;
+mod fields;
+mod json;
+mod queries;
+mod refusal;
+mod requests;
+mod rows;
+
+pub use answers::{Audit, Done, Grant, Lease, Lockable, Locks, Released, Transactions, Waits};
+pub use convert::Wire;
+pub use queries::{AuditQuery, FilterQuery, NoQuery};
+pub use refusal::Refusal;
+pub use requests::{
+    Acquire, Body, Check, ForceRelease, MarkRollbacking, MayWait, ReleaseBranch, ReleaseRows,
+    ReleaseTransaction, Renew, decode,
+};

@@ -1,0 +1,345 @@
+//! The bodies of the `POST` routes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+#[cfg(feature = "server")]
+use super::rows::Row;
+use super::{
+    fields::{Flag, Int64, Millis, Resource, Xid},
+    json,
+    refusal::Refusal,
+    rows::{self, LockKey, RowList},
+};
+
+/// Seata keeps 2,000 characters of it.
+const MAX_APPLICATION_DATA_BYTES: usize = 64 << 10;
+
+/// The body of a `POST` route.
+pub trait Body: Serialize + DeserializeOwned + 'static {
+    /// The route.
+    const PATH: &'static str;
+    /// Whether it asks for rows. Such requests must not crowd out those that free them.
+    const WANTS_ROWS: bool = false;
+    /// What the body stands for.
+    type Request: Send;
+
+    /// Checks the body, and gives up past `max_rows` different rows.
+    fn into_request(self, max_rows: usize) -> Result<Self::Request, Box<Refusal>>;
+}
+
+/// The request that the JSON text of a `B` stands for.
+pub fn decode<B: Body>(json: &[u8], max_rows: usize) -> Result<B::Request, Box<Refusal>> {
+    json::read_object::<B>(json)?.into_request(max_rows)
+}
+
+/// An acquire or a check apart from its wait, which a crowded server does not allow.
+pub struct MayWait<R> {
+    pub request: R,
+    pub wait: Duration,
+}
+
+/// Takes all of the rows for one branch, or none of them.
+///
+/// Repeating it is safe until the caller sends a release.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Acquire {
+    xid: Xid,
+    branch_id: Int64,
+    resource_id: Resource,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lock_key: Option<LockKey>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<Vec<Row>>))]
+    rows: Option<RowList>,
+    /// The default is the number after the xid's last `:`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction_id: Option<Int64>,
+    /// Which service or session asks, for whoever is refused because of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(pattern = r"^[^\x00]*$"))]
+    owner: Option<String>,
+    /// Seata's `applicationData`, such as `{"autoCommit":false}`. A flag set directly wins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(max_length = 65536))]
+    application_data: Option<String>,
+    /// `false` says that the caller holds the rows in a local transaction, so that a rollbacking
+    /// holder is `fail_fast`. The default is `true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<bool>))]
+    auto_commit: Option<Flag>,
+    /// Accepted because Seata's clients send it. There is no separate check to skip.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<bool>))]
+    skip_check_lock: Option<Flag>,
+    /// How long to wait for the rows, holding none of them. The default is 0,
+    /// and the most is the server's `max_wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<u64>))]
+    wait_ms: Option<Millis>,
+    /// Gives the xid a lease, or extends it. When it lapses, all of the xid's rows are released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<u64>, minimum = 1, maximum = 31622400000_u64))]
+    lease_ms: Option<Millis>,
+}
+
+impl Body for Acquire {
+    const PATH: &'static str = "/v1/acquire";
+    const WANTS_ROWS: bool = true;
+    type Request = MayWait<crate::Acquire>;
+
+    fn into_request(self, max_rows: usize) -> Result<Self::Request, Box<Refusal>> {
+        let rows = rows::read(self.lock_key, self.rows, max_rows)?;
+        let (xid, resource) = (self.xid.0.parse()?, self.resource_id.0.parse()?);
+        let mut request = crate::Acquire::new(xid, self.branch_id.0, resource, rows);
+        request.owner = self.owner;
+        request.lease = self.lease_ms.map(Duration::from);
+        if let Some(Int64(transaction_id)) = self.transaction_id {
+            request = request.transaction_id(transaction_id);
+        }
+        if let Some(Flag(auto_commit)) = self.auto_commit {
+            request = request.auto_commit(auto_commit);
+        }
+        if let Some(data) = self.application_data {
+            // Parsed, JSON takes many times the memory of its text.
+            if data.len() > MAX_APPLICATION_DATA_BYTES {
+                let problem = format!("it is longer than {MAX_APPLICATION_DATA_BYTES} bytes");
+                return Err(Refusal::invalid("application_data", problem));
+            }
+            request = request.application_data(&data)?;
+        }
+        Ok(MayWait { request, wait: self.wait_ms.map_or(Duration::ZERO, Duration::from) })
+    }
+}
+
+impl From<&crate::Acquire> for Acquire {
+    fn from(request: &crate::Acquire) -> Self {
+        let (lock_key, rows) = rows::write(&request.rows);
+        Self {
+            xid: Xid::from(&request.xid),
+            branch_id: Int64(request.branch_id.into()),
+            resource_id: Resource::from(&request.resource),
+            lock_key,
+            rows,
+            transaction_id: request.transaction_id.map(Int64),
+            owner: request.owner.clone(),
+            application_data: None,
+            auto_commit: (!request.is_auto_commit()).then_some(Flag(false)),
+            skip_check_lock: None,
+            wait_ms: (!request.wait.is_zero()).then(|| request.wait.into()),
+            lease_ms: request.lease.map(Millis::from),
+        }
+    }
+}
+
+/// Says whether any other xid holds one of the rows.
+///
+/// It takes nothing, reserves nothing and delays nobody.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    /// Leaves out the rows that this xid holds.
+    xid: Option<Xid>,
+    resource_id: Resource,
+    lock_key: Option<LockKey>,
+    #[cfg_attr(feature = "server", schema(value_type = Option<Vec<Row>>))]
+    rows: Option<RowList>,
+    /// How long to wait for the rows to come free. The default is 0,
+    /// and the most is the server's `max_wait`.
+    #[cfg_attr(feature = "server", schema(value_type = Option<u64>))]
+    wait_ms: Option<Millis>,
+}
+
+impl Body for Check {
+    const PATH: &'static str = "/v1/check";
+    const WANTS_ROWS: bool = true;
+    type Request = MayWait<crate::Check>;
+
+    fn into_request(self, max_rows: usize) -> Result<Self::Request, Box<Refusal>> {
+        let rows = rows::read(self.lock_key, self.rows, max_rows)?;
+        let mut request = crate::Check::new(self.resource_id.0.parse()?, rows);
+        request.xid = self.xid.map(|xid| xid.0.parse()).transpose()?;
+        Ok(MayWait { request, wait: self.wait_ms.map_or(Duration::ZERO, Duration::from) })
+    }
+}
+
+impl From<&crate::Check> for Check {
+    fn from(request: &crate::Check) -> Self {
+        let (lock_key, rows) = rows::write(&request.rows);
+        let (xid, resource_id) = (request.xid.as_ref().map(Xid::from), (&request.resource).into());
+        Self { xid, resource_id, lock_key, rows, wait_ms: Some(request.wait.into()) }
+    }
+}
+
+/// Ends one branch's hold on its rows.
+///
+/// A row stays held while another branch of the xid has it.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseBranch {
+    xid: Xid,
+    branch_id: Int64,
+}
+
+impl Body for ReleaseBranch {
+    const PATH: &'static str = "/v1/release/branch";
+    type Request = crate::ReleaseBranch;
+
+    fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
+        Ok(crate::ReleaseBranch::new(self.xid.0.parse()?, self.branch_id.0))
+    }
+}
+
+impl From<&crate::ReleaseBranch> for ReleaseBranch {
+    fn from(request: &crate::ReleaseBranch) -> Self {
+        Self { xid: Xid::from(&request.xid), branch_id: Int64(request.branch_id.into()) }
+    }
+}
+
+/// Frees every row of an xid, in every resource.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseTransaction {
+    xid: Xid,
+    /// Also closes the xid, so that an acquire that arrives late is refused.
+    #[cfg_attr(feature = "server", schema(value_type = Option<bool>))]
+    close: Option<Flag>,
+}
+
+impl Body for ReleaseTransaction {
+    const PATH: &'static str = "/v1/release/transaction";
+    type Request = crate::ReleaseTransaction;
+
+    fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
+        let close = self.close.is_some_and(|flag| flag.0);
+        Ok(crate::ReleaseTransaction { xid: self.xid.0.parse()?, close })
+    }
+}
+
+impl From<&crate::ReleaseTransaction> for ReleaseTransaction {
+    fn from(request: &crate::ReleaseTransaction) -> Self {
+        Self { xid: Xid::from(&request.xid), close: Some(Flag(request.close)) }
+    }
+}
+
+/// Frees those of the rows that an xid holds, whichever of its branches took them.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct ReleaseRows {
+    xid: Xid,
+    resource_id: Resource,
+    lock_key: Option<LockKey>,
+    #[cfg_attr(feature = "server", schema(value_type = Option<Vec<Row>>))]
+    rows: Option<RowList>,
+}
+
+impl Body for ReleaseRows {
+    const PATH: &'static str = "/v1/release/rows";
+    type Request = crate::ReleaseRows;
+
+    fn into_request(self, max_rows: usize) -> Result<Self::Request, Box<Refusal>> {
+        let rows = rows::read(self.lock_key, self.rows, max_rows)?;
+        Ok(crate::ReleaseRows::new(self.xid.0.parse()?, self.resource_id.0.parse()?, rows))
+    }
+}
+
+impl From<&crate::ReleaseRows> for ReleaseRows {
+    fn from(request: &crate::ReleaseRows) -> Self {
+        let (lock_key, rows) = rows::write(&request.rows);
+        Self { xid: (&request.xid).into(), resource_id: (&request.resource).into(), lock_key, rows }
+    }
+}
+
+/// Says that an xid is undoing its changes.
+///
+/// It is closed, keeps its rows and never expires. `closed` means that its locks are already lost.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct MarkRollbacking {
+    xid: Xid,
+}
+
+impl Body for MarkRollbacking {
+    const PATH: &'static str = "/v1/rollbacking";
+    type Request = crate::MarkRollbacking;
+
+    fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
+        Ok(crate::MarkRollbacking::new(self.xid.0.parse()?))
+    }
+}
+
+impl From<&crate::MarkRollbacking> for MarkRollbacking {
+    fn from(request: &crate::MarkRollbacking) -> Self {
+        Self { xid: Xid::from(&request.xid) }
+    }
+}
+
+/// Extends an xid's lease, and never shortens it.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Renew {
+    xid: Xid,
+    /// The lease will last at least this long from now.
+    #[cfg_attr(feature = "server", schema(value_type = u64, minimum = 1, maximum = 31622400000_u64, example = 30000))]
+    lease_ms: Millis,
+}
+
+impl Body for Renew {
+    const PATH: &'static str = "/v1/renew";
+    type Request = crate::Renew;
+
+    fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
+        Ok(crate::Renew::new(self.xid.0.parse()?, self.lease_ms.into()))
+    }
+}
+
+impl From<&crate::Renew> for Renew {
+    fn from(request: &crate::Renew) -> Self {
+        Self { xid: Xid::from(&request.xid), lease_ms: request.lease.into() }
+    }
+}
+
+/// Releases and closes an xid on an operator's order, and audits that under the token's name.
+///
+/// Freeing a rollbacking xid can make its undo overwrite newer data.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct ForceRelease {
+    xid: Xid,
+    /// Why, for the audit trail.
+    #[cfg_attr(
+        feature = "server",
+        schema(
+            pattern = r"^\s*[^\x00\s][^\x00]*$",
+            max_length = 4096,
+            example = "its host is gone"
+        )
+    )]
+    reason: String,
+}
+
+impl Body for ForceRelease {
+    const PATH: &'static str = "/v1/admin/force-release";
+    /// The xid and the reason. The operator is not the caller's to name.
+    type Request = (crate::Xid, String);
+
+    fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
+        Ok((self.xid.0.parse()?, self.reason))
+    }
+}
+
+impl From<&crate::ForceRelease> for ForceRelease {
+    fn from(request: &crate::ForceRelease) -> Self {
+        Self { xid: Xid::from(&request.xid), reason: request.reason.clone() }
+    }
+}
