@@ -109,6 +109,7 @@ fn server_settings(settings: &Settings) -> Result<server::Settings> {
         0 => bail!("it must be at least 1"),
         count => Ok(count),
     };
+    let count = |name: &str| settings.get(name, parse::count);
     let default = server::Settings::default();
     Ok(server::Settings {
         tokens,
@@ -116,7 +117,10 @@ fn server_settings(settings: &Settings) -> Result<server::Settings> {
         allow_anonymous: settings.get("allow-anonymous", switch)?.unwrap_or_default(),
         max_body_bytes: settings.get("max-body-bytes", positive)?.unwrap_or(default.max_body_bytes),
         max_rows: settings.get("max-rows", positive)?.unwrap_or(default.max_rows),
-        writers: settings.get("writers", parse::count)?.unwrap_or(default.writers),
+        max_rows_in_flight: count("max-rows-in-flight")?.unwrap_or(default.max_rows_in_flight),
+        max_requests_in_flight: count("max-requests-in-flight")?
+            .unwrap_or(default.max_requests_in_flight),
+        writers: count("writers")?.unwrap_or(default.writers),
     })
 }
 

@@ -52,7 +52,8 @@ impl Connections {
             getrlimit(Resource::RLIMIT_NOFILE).context("cannot read the limit on open files")?;
         let open_files = soft_limit.min(1 << 30) as usize;
         // A writer may hold a second connection while its first is being replaced.
-        let capacity = open_files.saturating_sub(RESERVED_FILES + 2 * writers).max(8);
+        let reserved = writers.saturating_mul(2).saturating_add(RESERVED_FILES);
+        let capacity = open_files.saturating_sub(reserved).max(8);
         Ok(Self { open_files, capacity, open: Arc::new(()), spare: Semaphore::new(capacity / 8) })
     }
 

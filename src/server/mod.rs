@@ -6,6 +6,7 @@
 
 mod access;
 mod activity;
+mod batch;
 mod body;
 mod connections;
 mod console;

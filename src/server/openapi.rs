@@ -5,7 +5,7 @@ use rowlock::wire;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
-use super::{handlers, operation, reply::STATUSES};
+use super::{batch, handlers, operation, reply::STATUSES};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -18,6 +18,7 @@ use super::{handlers, operation, reply::STATUSES};
         handlers::mark_rollbacking,
         handlers::renew,
         handlers::force_release,
+        batch::batch,
         handlers::list_locks,
         handlers::list_transactions,
         handlers::list_waits,
@@ -49,7 +50,8 @@ pub fn document() -> String {
             let can_answer = match status.as_u16() {
                 403 | 503 => true,
                 400 | 401 | 429 => operation.is_some(),
-                408 | 409 | 413 | 504 => method == "post",
+                408 | 413 => method == "post",
+                409 | 504 => method == "post" && object["operationId"] != operation::BATCH.name,
                 _ => false,
             };
             if can_answer {

@@ -14,7 +14,7 @@ use actix_web::{
 
 use super::{
     access::Audience,
-    connections, console, extract, handlers, openapi,
+    batch, connections, console, extract, handlers, openapi,
     operation::{self as op, Operation},
     reply::Refusal,
     state::State,
@@ -24,6 +24,7 @@ use super::{
 pub fn configure(app: &mut ServiceConfig) {
     let readers = Audience::Role(Role::Read);
     app.app_data(extract::query_config())
+        .service(post("/v1/batch", op::BATCH, to(batch::batch)))
         .service(post("/v1/acquire", op::ACQUIRE, to(handlers::acquire)))
         .service(post(
             "/v1/release/transaction",

@@ -23,6 +23,10 @@ pub struct Settings {
     pub max_body_bytes: usize,
     /// The coordinator's `max_rows`, so that parsing can stop there.
     pub max_rows: usize,
+    /// The coordinator's `max_rows_in_flight`, which also bounds a decoded batch.
+    pub max_rows_in_flight: usize,
+    /// The coordinator's `max_requests_in_flight`, which also bounds the unread lines of batches.
+    pub max_requests_in_flight: usize,
     /// The coordinator's `writers`, so that files are kept for their connections.
     pub writers: usize,
 }
@@ -35,6 +39,8 @@ impl Default for Settings {
             tls: None,
             max_body_bytes: 32 << 20,
             max_rows: 200_000,
+            max_rows_in_flight: 1_000_000,
+            max_requests_in_flight: 32_768,
             writers: 4,
         }
     }

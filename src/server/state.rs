@@ -3,18 +3,24 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use rowlock::Locks;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     access::Access, activity::Activity, body::Allowance, connections::Connections,
-    metrics::Metrics, operation, settings::Settings,
+    metrics::Metrics, operation, reply::Refusal, settings::Settings,
 };
 
 pub struct State {
     pub locks: Locks,
     pub max_rows: usize,
+    pub max_rows_in_flight: usize,
+    max_requests_in_flight: usize,
+    /// A permit for each acquire or check of a batch, until its line is written.
+    batch_lines: Semaphore,
     pub access: Access,
     /// For the bodies of acquires and checks.
     pub acquire_bodies: Arc<Allowance>,
+    pub batch_bodies: Arc<Allowance>,
     /// For the bodies of all other requests.
     pub release_bodies: Arc<Allowance>,
     pub connections: Connections,
@@ -27,12 +33,26 @@ impl State {
         Ok(Self {
             locks,
             max_rows: settings.max_rows,
+            max_rows_in_flight: settings.max_rows_in_flight,
+            max_requests_in_flight: settings.max_requests_in_flight,
+            batch_lines: Semaphore::new(
+                settings.max_requests_in_flight.min(Semaphore::MAX_PERMITS),
+            ),
             access: Access::new(settings.tokens.clone(), address),
             acquire_bodies: Allowance::new(settings.max_body_bytes),
+            batch_bodies: Allowance::new(settings.max_body_bytes),
             release_bodies: Allowance::new(settings.max_body_bytes),
             connections: Connections::new(settings.writers)?,
             metrics: Metrics::new(operation::ALL.iter().map(|operation| operation.name)),
             activity: Activity::default(),
+        })
+    }
+
+    pub fn reserve_batch_line(&self) -> Result<SemaphorePermit<'_>, Refusal> {
+        let limit = self.max_requests_in_flight;
+        self.batch_lines.try_acquire().map_err(|_| {
+            let cause = format!("max_requests_in_flight is {limit}");
+            Refusal::overloaded(&cause, "max_requests_in_flight", limit)
         })
     }
 }

@@ -8,6 +8,7 @@
 //! repeat what the model checks.
 
 mod answers;
+mod batch;
 mod convert;
 mod fields;
 mod json;
@@ -17,6 +18,7 @@ mod requests;
 mod rows;
 
 pub use answers::{Audit, Done, Grant, Lease, Lockable, Locks, Released, Transactions, Waits};
+pub use batch::{Batch, BatchLine, BatchRequest, UnreadRequest};
 pub use convert::Wire;
 pub use queries::{AuditQuery, FilterQuery, NoQuery};
 pub use refusal::Refusal;

@@ -27,6 +27,11 @@ pub trait Body: Serialize + DeserializeOwned + 'static {
 
     /// Checks the body, and gives up past `max_rows` different rows.
     fn into_request(self, max_rows: usize) -> Result<Self::Request, Box<Refusal>>;
+
+    /// How many rows the request names.
+    fn row_count(_request: &Self::Request) -> usize {
+        0
+    }
 }
 
 /// The request that the JSON text of a `B` stands for.
@@ -113,6 +118,10 @@ impl Body for Acquire {
         }
         Ok(MayWait { request, wait: self.wait_ms.map_or(Duration::ZERO, Duration::from) })
     }
+
+    fn row_count(MayWait { request, .. }: &Self::Request) -> usize {
+        request.rows.len()
+    }
 }
 
 impl From<&crate::Acquire> for Acquire {
@@ -164,6 +173,10 @@ impl Body for Check {
         let mut request = crate::Check::new(self.resource_id.0.parse()?, rows);
         request.xid = self.xid.map(|xid| xid.0.parse()).transpose()?;
         Ok(MayWait { request, wait: self.wait_ms.map_or(Duration::ZERO, Duration::from) })
+    }
+
+    fn row_count(MayWait { request, .. }: &Self::Request) -> usize {
+        request.rows.len()
     }
 }
 
@@ -247,6 +260,10 @@ impl Body for ReleaseRows {
     fn into_request(self, max_rows: usize) -> Result<Self::Request, Box<Refusal>> {
         let rows = rows::read(self.lock_key, self.rows, max_rows)?;
         Ok(crate::ReleaseRows::new(self.xid.0.parse()?, self.resource_id.0.parse()?, rows))
+    }
+
+    fn row_count(request: &Self::Request) -> usize {
+        request.rows.len()
     }
 }
 

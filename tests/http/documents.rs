@@ -21,15 +21,18 @@ async fn the_curl_examples_print_what_the_manual_shows() {
         let (command, shown) = example.split_at(example.find("\n{").unwrap());
         let command = command.replace("http://127.0.0.1:7491", api.server.url());
         let output = Command::new("sh").args(["-c", &command]).env("no_proxy", "*").output().await;
-        let printed = serde_json::from_slice(&output.unwrap().stdout).expect(&command);
-        assert_eq!(steady(printed), steady(serde_json::from_str(shown).unwrap()), "{command}");
+        let printed = String::from_utf8(output.unwrap().stdout).unwrap();
+        assert_eq!(steady(&printed), steady(shown), "{command}");
     }
 }
 
-/// The answer without the times and fences, which differ from run to run.
-fn steady(answer: Value) -> String {
+/// The answers without the times and fences, which differ from run to run.
+fn steady(answers: &str) -> Vec<String> {
     let varying = Regex::new(r#"("(since|at|fence)":"[^"]*"|_ms":\d+|for \d+ m?s)"#).unwrap();
-    varying.replace_all(&answer.to_string(), "*").into_owned()
+    let values = serde_json::Deserializer::from_str(answers).into_iter::<Value>();
+    values
+        .map(|it| varying.replace_all(&it.expect(answers).to_string(), "*").into_owned())
+        .collect()
 }
 
 #[tokio::test]
@@ -52,6 +55,14 @@ async fn the_openapi_document_is_whole_and_the_manual_covers_it() {
     let document = reply.ok();
     for found in Regex::new(r##""\$ref":"#([^"]*)""##).unwrap().captures_iter(&reply.text) {
         assert!(document.pointer(&found[1]).is_some(), "{} leads nowhere", &found[1]);
+    }
+    // Common generators fail on either of these.
+    assert_eq!(document["info"]["license"]["identifier"], env!("CARGO_PKG_LICENSE"));
+    for (path, item) in document["paths"].as_object().unwrap() {
+        let body = &item["post"]["requestBody"]["content"]["application/json"]["schema"]["$ref"];
+        if let Some(body) = body.as_str().and_then(|body| document.pointer(&body[1..])) {
+            assert!(body["type"] == "object" && body["oneOf"].is_null(), "{path}");
+        }
     }
     let schemas = document["components"]["schemas"].as_object().unwrap().values();
     let fields = schemas.filter_map(|schema| schema["properties"].as_object()).flatten();

@@ -9,6 +9,7 @@ mod server;
 
 mod access;
 mod api;
+mod batch;
 mod browser;
 mod clients;
 mod connections;

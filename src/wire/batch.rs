@@ -1,0 +1,104 @@
+//! `POST /v1/batch`: several requests in one body, and a line for each answer.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{
+    json,
+    refusal::Refusal,
+    requests::{
+        Acquire, Check, MarkRollbacking, ReleaseBranch, ReleaseRows, ReleaseTransaction, Renew,
+    },
+};
+
+/// Carries several requests, and answers each on a line of its own as soon as that is ready.
+///
+/// It is no transaction: the requests are admitted in their order, and each is judged alone.
+#[derive(Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Batch {
+    #[cfg_attr(feature = "server", schema(max_items = 1000))]
+    pub requests: Vec<BatchRequest>,
+}
+
+/// The body of a single route, under that route's name.
+#[derive(Serialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum BatchRequest {
+    Acquire(Acquire),
+    Check(Check),
+    ReleaseBranch(ReleaseBranch),
+    ReleaseTransaction(ReleaseTransaction),
+    ReleaseRows(ReleaseRows),
+    Rollbacking(MarkRollbacking),
+    Renew(Renew),
+}
+
+/// A [`BatchRequest`] whose body is still JSON text, for [`decode`](super::decode).
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnreadRequest<'a> {
+    Acquire(#[serde(borrow)] &'a RawValue),
+    Check(#[serde(borrow)] &'a RawValue),
+    ReleaseBranch(#[serde(borrow)] &'a RawValue),
+    ReleaseTransaction(#[serde(borrow)] &'a RawValue),
+    ReleaseRows(#[serde(borrow)] &'a RawValue),
+    Rollbacking(#[serde(borrow)] &'a RawValue),
+    Renew(#[serde(borrow)] &'a RawValue),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct UnreadBatch<'a> {
+    #[serde(borrow)]
+    requests: &'a RawValue,
+}
+
+/// One line of a batch's response. It has either an answer or a refusal.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct BatchLine {
+    /// The request's place in the batch, from 0.
+    pub index: usize,
+    /// What the request's own route would answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<Object>))]
+    pub answer: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<Box<Refusal>>,
+}
+
+impl Batch {
+    pub const PATH: &str = "/v1/batch";
+    pub const MAX_REQUESTS: usize = 1000;
+
+    /// The JSON text of each request, or the refusal of the batch as a whole.
+    pub fn split(json: &[u8]) -> Result<Vec<&RawValue>, Box<Refusal>> {
+        let batch: UnreadBatch<'_> = json::read_object(json)?;
+        let mut requests = Vec::new();
+        json::for_each_item("requests", batch.requests, |request| {
+            let limit = Self::MAX_REQUESTS;
+            if requests.len() == limit {
+                let message =
+                    format!("the number of requests is over the limit of {limit}; send less");
+                let mut refusal = Refusal::new("too_large", message);
+                refusal.limit = Some(limit);
+                return Err(refusal);
+            }
+            requests.push(request);
+            Ok(())
+        })?;
+        Ok(requests)
+    }
+}
+
+impl<'a> UnreadRequest<'a> {
+    /// Reads the name of one of the requests from [`Batch::split`].
+    pub fn new(request: &'a RawValue) -> Result<Self, Box<Refusal>> {
+        let problem = "each must be an object with one field: acquire, check, release_branch, \
+                       release_transaction, release_rows, rollbacking or renew";
+        Self::deserialize(request).map_err(|_| Refusal::invalid("requests", problem))
+    }
+}
