@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rowlock::Locks;
 use tokio::net::TcpSocket;
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
@@ -19,7 +18,7 @@ use super::{
     settings::{Flags, Settings, parse},
     signals::Signals,
 };
-use crate::server::{self, TlsFiles};
+use crate::server::{self, Server, TlsFiles};
 
 pub const EXAMPLES: &str = "\
 Each flag is also a variable (ROWLOCK_MAX_ROWS) and a key in the --config file (max_rows).
@@ -55,39 +54,44 @@ async fn serve(settings: &Settings) -> Result<()> {
         .with_context(|| format!("{}: cannot listen on {address}", settings.source("listen")))?;
     allow_many_connections();
 
-    let (locks, private) = tokio::select! {
-        started = start_coordinator(settings) => started?,
+    let scheme = if server.tls.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}", listener.local_addr()?);
+    let starting = async {
+        let (database_url, private) = start_database(settings).await?;
+        let server = Server::start(&server, listener).await?;
+        let connected = server.connect(settings.config(&database_url)?).await;
+        connected.map_err(|error| settings.blame(error))?;
+        anyhow::Ok((server, private))
+    };
+    let (server, private) = tokio::select! {
+        started = starting => started?,
         _ = signals.next() => return Ok(()),
     };
-    let scheme = if server.tls.is_some() { "https" } else { "http" };
-    output::print(&format!("listening on {scheme}://{}", listener.local_addr()?))?;
+    output::print(&format!("listening on {url}"))?;
     let shutdown = async move {
         let signal = signals.next().await;
         tracing::info!("stopping on {signal}; all locks stay held");
     };
-    let served = server::serve(locks, server, listener, shutdown).await;
+    let served = server.run(shutdown).await;
     if let Some(private) = private {
         private.stop().await;
     }
     served
 }
 
-async fn start_coordinator(settings: &Settings) -> Result<(Locks, Option<Private>)> {
-    let (url, private) = match settings.database_url()? {
-        Some(url) => (url, None),
-        None => {
-            let directory = settings.data_dir()?;
-            tracing::info!(
-                "no database URL: the locks are kept by a private PostgreSQL in {}",
-                directory.display()
-            );
-            let private = Private::persistent(directory).await;
-            let private = private.with_context(|| settings.source("data-dir"))?;
-            (private.url().to_owned(), Some(private))
-        }
-    };
-    let locks = Locks::connect(settings.config(&url)?).await;
-    Ok((locks.map_err(|error| settings.blame(error))?, private))
+/// The database's URL, and the private PostgreSQL if that is the one.
+async fn start_database(settings: &Settings) -> Result<(String, Option<Private>)> {
+    if let Some(url) = settings.database_url()? {
+        return Ok((url, None));
+    }
+    let directory = settings.data_dir()?;
+    tracing::info!(
+        "no database URL: the locks are kept by a private PostgreSQL in {}",
+        directory.display()
+    );
+    let private = Private::persistent(directory).await;
+    let private = private.with_context(|| settings.source("data-dir"))?;
+    Ok((private.url().to_owned(), Some(private)))
 }
 
 fn server_settings(settings: &Settings) -> Result<server::Settings> {

@@ -43,7 +43,7 @@ pub async fn file(content_type: &'static str, content: Bytes) -> HttpResponse {
 
 /// Answers also while the database is away, and says so in `outage`.
 pub async fn overview(state: Data<State>) -> Answer<Value> {
-    let Snapshot { ready, stats, health } = Snapshot::take(&state.locks).await;
+    let Snapshot { ready, stats, health } = Snapshot::take(state.locks()).await;
     Answer(json!({
         "outage": ready.err().map(|error| match error {
             rowlock::Error::Unavailable { cause, .. } => cause,

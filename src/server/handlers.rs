@@ -22,7 +22,7 @@ use super::{
 pub async fn acquire(state: Data<State>, body: Decoded<wire::Acquire>) -> Reply<wire::Grant> {
     let MayWait { request, wait } = body.0;
     let admission = state.connections.admit(wait)?;
-    let answer = state.locks.acquire(request.wait(admission.wait())).await;
+    let answer = state.locks().acquire(request.wait(admission.wait())).await;
     state.activity.record(answer.as_ref().err());
     if matches!(answer, Err(Error::Conflict { .. })) {
         admission.refuse_if_wait_was_denied()?;
@@ -35,7 +35,7 @@ pub async fn acquire(state: Data<State>, body: Decoded<wire::Acquire>) -> Reply<
 pub async fn check(state: Data<State>, body: Decoded<wire::Check>) -> Reply<wire::Lockable> {
     let MayWait { request, wait } = body.0;
     let admission = state.connections.admit(wait)?;
-    let seen = state.locks.check(request.wait(admission.wait())).await?;
+    let seen = state.locks().check(request.wait(admission.wait())).await?;
     if !seen.lockable {
         admission.refuse_if_wait_was_denied()?;
     }
@@ -48,7 +48,7 @@ pub async fn release_branch(
     state: Data<State>,
     body: Decoded<wire::ReleaseBranch>,
 ) -> Reply<wire::Released> {
-    Ok(Answer(state.locks.release_branch(body.0).await?.to_wire()))
+    Ok(Answer(state.locks().release_branch(body.0).await?.to_wire()))
 }
 
 #[utoipa::path(post, path = wire::ReleaseTransaction::PATH, request_body = wire::ReleaseTransaction,
@@ -57,7 +57,7 @@ pub async fn release_transaction(
     state: Data<State>,
     body: Decoded<wire::ReleaseTransaction>,
 ) -> Reply<wire::Released> {
-    Ok(Answer(state.locks.release_transaction(body.0).await?.to_wire()))
+    Ok(Answer(state.locks().release_transaction(body.0).await?.to_wire()))
 }
 
 #[utoipa::path(post, path = wire::ReleaseRows::PATH, request_body = wire::ReleaseRows,
@@ -66,7 +66,7 @@ pub async fn release_rows(
     state: Data<State>,
     body: Decoded<wire::ReleaseRows>,
 ) -> Reply<wire::Released> {
-    Ok(Answer(state.locks.release_rows(body.0).await?.to_wire()))
+    Ok(Answer(state.locks().release_rows(body.0).await?.to_wire()))
 }
 
 #[utoipa::path(post, path = wire::MarkRollbacking::PATH, request_body = wire::MarkRollbacking,
@@ -75,13 +75,13 @@ pub async fn mark_rollbacking(
     state: Data<State>,
     body: Decoded<wire::MarkRollbacking>,
 ) -> Reply<wire::Done> {
-    Ok(Answer(state.locks.mark_rollbacking(body.0).await?.to_wire()))
+    Ok(Answer(state.locks().mark_rollbacking(body.0).await?.to_wire()))
 }
 
 #[utoipa::path(post, path = wire::Renew::PATH, request_body = wire::Renew,
     responses((status = OK, body = wire::Lease)))]
 pub async fn renew(state: Data<State>, body: Decoded<wire::Renew>) -> Reply<wire::Lease> {
-    Ok(Answer(state.locks.renew(body.0).await?.to_wire()))
+    Ok(Answer(state.locks().renew(body.0).await?.to_wire()))
 }
 
 #[utoipa::path(post, path = wire::ForceRelease::PATH, request_body = wire::ForceRelease,
@@ -93,13 +93,13 @@ pub async fn force_release(
 ) -> Reply<wire::Released> {
     let (xid, reason) = body.0;
     let order = ForceRelease::new(xid, state.access.caller(request.headers())?.name, reason);
-    Ok(Answer(state.locks.force_release(order).await?.to_wire()))
+    Ok(Answer(state.locks().force_release(order).await?.to_wire()))
 }
 
 #[utoipa::path(get, path = "/v1/locks", params(wire::FilterQuery),
     responses((status = OK, body = wire::Locks)))]
 pub async fn list_locks(state: Data<State>, query: Query<wire::FilterQuery>) -> Reply<wire::Locks> {
-    Ok(Answer(state.locks.list_locks(query.0.into_list_locks()?).await?.to_wire()))
+    Ok(Answer(state.locks().list_locks(query.0.into_list_locks()?).await?.to_wire()))
 }
 
 #[utoipa::path(get, path = "/v1/transactions", params(wire::FilterQuery),
@@ -108,35 +108,35 @@ pub async fn list_transactions(
     state: Data<State>,
     query: Query<wire::FilterQuery>,
 ) -> Reply<wire::Transactions> {
-    Ok(Answer(state.locks.list_transactions(query.0.into_list_transactions()?).await?.to_wire()))
+    Ok(Answer(state.locks().list_transactions(query.0.into_list_transactions()?).await?.to_wire()))
 }
 
 #[utoipa::path(get, path = "/v1/waits", responses((status = OK, body = wire::Waits)))]
 pub async fn list_waits(state: Data<State>, _: Query<wire::NoQuery>) -> Reply<wire::Waits> {
-    Ok(Answer(wire::Waits { waits: state.locks.list_waits(ListWaits::new()).await?.to_wire() }))
+    Ok(Answer(wire::Waits { waits: state.locks().list_waits(ListWaits::new()).await?.to_wire() }))
 }
 
 #[utoipa::path(get, path = "/v1/admin/audit", params(wire::AuditQuery),
     responses((status = OK, body = wire::Audit)))]
 pub async fn list_audit(state: Data<State>, query: Query<wire::AuditQuery>) -> Reply<wire::Audit> {
-    Ok(Answer(state.locks.list_audit(query.0.into_list_audit()?).await?.to_wire()))
+    Ok(Answer(state.locks().list_audit(query.0.into_list_audit()?).await?.to_wire()))
 }
 
 /// Succeeds while the coordinator runs, with or without its database.
 #[utoipa::path(get, path = "/healthz", responses((status = OK, body = wire::Done)))]
 pub async fn healthz(state: Data<State>) -> Reply<wire::Done> {
-    state.locks.stats().await?;
+    state.locks().stats().await?;
     Ok(Answer(wire::Done {}))
 }
 
 /// Succeeds if requests are admitted and a writable database answers.
 #[utoipa::path(get, path = "/readyz", responses((status = OK, body = wire::Done)))]
 pub async fn readyz(state: Data<State>) -> Reply<wire::Done> {
-    Ok(Answer(state.locks.ready().await?.to_wire()))
+    Ok(Answer(state.locks().ready().await?.to_wire()))
 }
 
 pub async fn metrics(state: Data<State>) -> HttpResponse {
-    let text = state.metrics.render(Snapshot::take(&state.locks).await);
+    let text = state.metrics.render(Snapshot::take(state.locks()).await);
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     HttpResponse::Ok().content_type(content_type).body(text)
 }

@@ -133,12 +133,13 @@ impl Rules {
     }
 }
 
-/// Decides whether a connection is kept after its request.
+/// Holds a request until the coordinator has started, and decides whether its connection is kept.
 pub async fn manage_connection(
     state: Data<State>,
     mut request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
+    state.coordinator.wait().await;
     connections::hold_chunked_body(&mut request);
     let mut response = next.call(request).await?;
     if state.connections.are_crowded() {

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use rowlock::Locks;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Semaphore, SemaphorePermit, SetOnce};
 
 use super::{
     access::Access, activity::Activity, body::Allowance, connections::Connections,
@@ -11,7 +11,8 @@ use super::{
 };
 
 pub struct State {
-    pub locks: Locks,
+    /// Set once it has started. Requests wait for that before they reach a handler.
+    pub coordinator: SetOnce<Locks>,
     pub max_rows: usize,
     pub max_rows_in_flight: usize,
     max_requests_in_flight: usize,
@@ -29,9 +30,9 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(locks: Locks, settings: &Settings, address: SocketAddr) -> anyhow::Result<Self> {
+    pub fn new(settings: &Settings, address: SocketAddr) -> anyhow::Result<Self> {
         Ok(Self {
-            locks,
+            coordinator: SetOnce::new(),
             max_rows: settings.max_rows,
             max_rows_in_flight: settings.max_rows_in_flight,
             max_requests_in_flight: settings.max_requests_in_flight,
@@ -46,6 +47,10 @@ impl State {
             metrics: Metrics::new(operation::ALL.iter().map(|operation| operation.name)),
             activity: Activity::default(),
         })
+    }
+
+    pub fn locks(&self) -> &Locks {
+        self.coordinator.get().expect("the coordinator has started")
     }
 
     pub fn reserve_batch_line(&self) -> Result<SemaphorePermit<'_>, Refusal> {

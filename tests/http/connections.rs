@@ -1,15 +1,23 @@
 //! Clients that leave or dawdle, and a server that stops.
 
-use std::time::Duration;
+use std::{process::Stdio, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use serde_json::json;
-use tokio::{io::AsyncWriteExt, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    process::Command,
+    time::timeout,
+};
 
 use crate::{
     api::{Api, acquire, until_closed, with},
-    database::eventually,
+    database::{PATIENCE, eventually},
 };
 
 #[tokio::test]
@@ -111,4 +119,22 @@ async fn a_client_that_sends_and_never_reads_is_disconnected() {
         }
     };
     timeout(Duration::from_secs(90), sending).await.expect("it is disconnected");
+}
+
+#[tokio::test]
+async fn a_server_whose_database_is_silent_answers_nothing_yet_and_stops_on_a_signal() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("postgres://app@{}/locks", silent.local_addr().unwrap());
+    let address = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rowlock"));
+    command.args(["serve", "--database-url", &url, "--listen", &address.to_string()]);
+    let server = command.env_clear().stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+    let _connecting = timeout(PATIENCE, silent.accept()).await.unwrap().unwrap();
+    let mut early = TcpStream::connect(address).await.unwrap();
+    early.write_all(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").await.unwrap();
+    assert!(timeout(Duration::from_millis(200), early.read_u8()).await.is_err());
+
+    kill(Pid::from_raw(server.id().unwrap().cast_signed()), Signal::SIGTERM).unwrap();
+    let output = timeout(PATIENCE, server.wait_with_output()).await.unwrap().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
 }
