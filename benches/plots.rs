@@ -36,7 +36,7 @@ fn main() -> Result<()> {
     let [mut rowlock, mut baseline] = lines();
     let mut rowlock_peak = 0.0;
     for clients in CLIENTS {
-        let report = spread(&format!("--seconds 3 --compare --clients {clients}"))?;
+        let report = spread(&format!("--seconds 3 --rivals baseline --clients {clients}"))?;
         let rate = |contender| figure(&report, contender, "per_second");
         rowlock.points.push((clients.into(), rate("rowlock")?));
         baseline.points.push((clients.into(), rate("baseline")?));
@@ -58,7 +58,7 @@ fn main() -> Result<()> {
 fn latency(rowlock_peak: f64, baseline_peak: f64) -> Result<Chart> {
     let [mut rowlock, mut baseline] = lines();
     for rate in PARTS_OF_BASELINE.map(|part| (part * baseline_peak).ceil()) {
-        let report = spread(&format!("--seconds 4.5 --compare --rate {rate}"))?;
+        let report = spread(&format!("--seconds 4.5 --rivals baseline --rate {rate}"))?;
         rowlock.points.push((rate, figure(&report, "rowlock", "p99_ms")?));
         baseline.points.push((rate, figure(&report, "baseline", "p99_ms")?));
     }

@@ -1,4 +1,4 @@
-//! Runs every workload of `rowlock bench` beside the baseline and the floor.
+//! Runs every workload of `rowlock bench` beside its rivals.
 //!
 //! `cargo bench --bench workloads -- hot skewed` runs only those. The database is the one in
 //! `ROWLOCK_DATABASE_URL`, or else a private PostgreSQL.

@@ -1,6 +1,6 @@
 //! `rowlock bench` runs every workload, reports it honestly, and leaves nothing behind.
 
-use std::{env, process::Stdio, time::Duration};
+use std::{env, fs, process::Stdio, time::Duration};
 
 use nix::{
     sys::signal::{Signal, kill},
@@ -13,6 +13,7 @@ use tokio::{
 };
 
 use crate::{
+    ONE_AT_A_TIME,
     cluster::Cluster,
     database::{PATIENCE, eventually},
     leftovers, output, stdout,
@@ -56,16 +57,58 @@ async fn every_workload_runs_with_nothing_failed() {
 }
 
 #[tokio::test]
-async fn a_comparison_measures_the_baseline_and_the_floor_in_the_same_run() {
-    let report = report("--compare --clients 8 --held 1000").await;
-    for rival in [&report["baseline"], &report["floor"]] {
-        assert_ran(rival);
-        assert_eq!(rival["failed"], 0, "{rival}");
-        assert!(number(&rival["connections"]) >= 1.0);
-    }
+async fn a_comparison_measures_every_rival_in_the_same_run() {
+    let report = report("--compare --clients 16 --held 1500").await;
     let rate = |contender: &str| number(&report[contender]["per_second"]);
-    let times = number(&report["rowlock"]["times_baseline"]);
-    assert!((times - rate("rowlock") / rate("baseline")).abs() < 0.001, "{report}");
+    for (rival, ratio) in [
+        ("baseline", "times_baseline"),
+        ("floor", "of_floor"),
+        ("redis", "times_redis"),
+        ("redis_pipelined", "times_redis_pipelined"),
+    ] {
+        assert_ran(&report[rival]);
+        assert_eq!(report[rival]["failed"], 0, "{report}");
+        assert!(number(&report[rival]["connections"]) >= 1.0);
+        let times = number(&report["rowlock"][ratio]);
+        assert!((times - rate("rowlock") / rate(rival)).abs() < 0.001, "{report}");
+    }
+    assert_eq!(report["redis"]["connections"], 16);
+    assert!(number(&report["redis_pipelined"]["connections"]) <= 8.0, "{report}");
+}
+
+#[tokio::test]
+async fn only_the_named_rivals_run() {
+    let report = report("--clients 2 --rivals Redis-Pipelined,floor,floor").await;
+    let mut members: Vec<&String> = report.as_object().unwrap().keys().collect();
+    members.sort();
+    assert_eq!(members, ["floor", "redis_pipelined", "rowlock"]);
+}
+
+#[tokio::test]
+async fn redis_is_skipped_where_it_is_not_installed() {
+    let nothing = tempfile::tempdir().unwrap();
+    let mut bench = bench("--json --seconds 0.2 --clients 2 --rivals redis");
+    let report: Value =
+        serde_json::from_str(&stdout(bench.env("PATH", nothing.path())).await).unwrap();
+    assert_ran(&report["rowlock"]);
+    assert_eq!(report["redis"]["skipped"], "redis-server is not installed");
+}
+
+#[tokio::test]
+async fn redis_logs_its_writes_to_disk_and_leaves_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut bench = bench("--seconds 1 --clients 2 --rivals redis");
+    bench.env("TMPDIR", folder.path());
+    let has_logged_a_lock = async || {
+        let home = fs::read_dir(folder.path()).unwrap().flatten().next();
+        let logs = home.and_then(|home| fs::read_dir(home.path().join("appendonlydir")).ok());
+        let mut logs = logs.into_iter().flatten().flatten().flat_map(|log| fs::read(log.path()));
+        logs.any(|log| String::from_utf8_lossy(&log).contains("^^^orders^^^"))
+    };
+    let _turn = ONE_AT_A_TIME.lock().await;
+    let (ended, ()) = tokio::join!(bench.output(), eventually(has_logged_a_lock));
+    assert!(ended.unwrap().status.success());
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }
 
 #[tokio::test]
@@ -81,7 +124,7 @@ async fn the_baseline_finds_rows_by_their_keys_even_if_its_table_is_analysed_whi
     let cluster = Cluster::new().await;
     let client = cluster.client().await;
     let flags =
-        format!("--compare --workload alone --seconds 1.5 --database-url {}", cluster.url());
+        format!("--rivals baseline --workload alone --seconds 2 --database-url {}", cluster.url());
     // The counters go with the run's schema, so they are read while it runs.
     let mut last_reading = None;
     let watch = async {
@@ -111,20 +154,24 @@ async fn the_baseline_finds_rows_by_their_keys_even_if_its_table_is_analysed_whi
 }
 
 #[tokio::test]
-async fn the_baseline_retries_a_conflict_and_then_gives_up() {
+async fn a_rival_retries_a_conflict_and_then_gives_up() {
     // One hold outlasts 30 retries at 10 ms, but not the run.
-    let flags = "--json --compare --workload hot --clients 2 --hold-ms 3000 --seconds 6";
+    let flags = "--json --rivals baseline,floor,redis --workload hot --clients 2 --hold-ms 3000 --seconds 6";
     let report: Value = serde_json::from_str(&stdout(&mut bench(flags)).await).unwrap();
     assert_eq!(report["rowlock"]["failed"], 0, "{report}");
-    assert_eq!(report["baseline"]["first_failure"], "gave up after 30 retries", "{report}");
+    for rival in ["baseline", "redis"] {
+        assert_eq!(report[rival]["first_failure"], "gave up after 30 retries", "{report}");
+    }
     assert!(report["floor"]["skipped"].is_string(), "{report}");
 }
 
 #[tokio::test]
 async fn the_baseline_says_when_it_cannot_do_a_workload() {
-    let report = report("--compare --workload large --rows 66000 --analyze").await;
+    let report =
+        report("--rivals baseline,floor,redis --workload large --rows 66000 --analyze").await;
     assert!(report["baseline"]["skipped"].as_str().unwrap().contains("65,535"), "{report}");
     assert_ran(&report["floor"]);
+    assert_ran(&report["redis"]);
 }
 
 #[tokio::test]
@@ -186,7 +233,13 @@ async fn people_get_a_table_and_the_schema_is_removed() {
     let cluster = Cluster::new().await;
     let mut bench = bench("--compare --seconds 0.3 --clients 4");
     let printed = stdout(bench.env("ROWLOCK_DATABASE_URL", cluster.url())).await;
-    for part in ["spread: 4 clients, 3 rows", "cycles/s", "times the baseline", "of the floor"] {
+    for part in [
+        "spread: 4 clients, 3 rows",
+        "cycles/s",
+        "times the baseline",
+        "of the floor",
+        "times Redis",
+    ] {
         assert!(printed.contains(part), "{part:?} is missing in:\n{printed}");
     }
     assert_eq!(leftovers(&cluster).await, [""; 0]);
@@ -222,6 +275,7 @@ async fn bad_flags_are_refused_by_name() {
         ("--seconds NaN", "--seconds"),
         ("--clients 0", "--clients"),
         ("--rate 0", "--rate"),
+        ("--rivals baseline,etcd", "redis_pipelined"),
         ("--workload cold", "spread"),
         ("--workload skewed --rows 20000", "--rows"),
         ("--workload large --clients 1000", "--clients"),

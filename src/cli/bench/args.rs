@@ -10,8 +10,16 @@ The run works in a schema of its own and removes it, so it is safe beside real l
 
 Examples:
   rowlock bench --workload spread --seconds 10 --compare
+  rowlock bench --workload http --rivals redis
   rowlock bench --workload hot --coordinators 3
   rowlock bench --workload spread --rate 2000 --compare --json";
+
+const RIVALS: &str = "\
+Compare with these rivals only, given with commas between them:
+- baseline:        Seata's statements, on the same PostgreSQL
+- floor:           bare batched inserts and deletes, on the same PostgreSQL
+- redis:           a private Redis that syncs every write, with a connection for each client
+- redis_pipelined: the same, with all clients on a few connections";
 
 /// Measure lock cycles a second and their latency
 #[derive(clap::Args)]
@@ -21,7 +29,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "spread", ignore_case = true)]
     pub(super) workload: Workload,
 
-    /// How long to run; under --compare, for each contender, its trials included
+    /// How long to run; with rivals, for each contender, its trials included
     #[arg(long, value_name = "N", default_value = "10", value_parser = seconds)]
     pub(super) seconds: Duration,
 
@@ -42,9 +50,14 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub(super) rate: Option<u32>,
 
-    /// Also run Seata's statements (the baseline) and bare batched inserts and deletes (the floor)
+    /// Also run every rival
     #[arg(long)]
-    pub(super) compare: bool,
+    compare: bool,
+
+    /// Compare with these rivals only, given with commas between them
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = rival)]
+    #[arg(long_help = RIVALS)]
+    rivals: Vec<Rival>,
 
     /// Print only JSON
     #[arg(long)]
@@ -83,6 +96,36 @@ pub struct Args {
     pub(super) analyze: bool,
 }
 
+impl Args {
+    /// The rivals that were asked for, each once and in the usual order.
+    pub(super) fn rivals(&self) -> Vec<Rival> {
+        let wants_all: bool = self.compare && self.rivals.is_empty();
+        Rival::ALL.into_iter().filter(|rival| wants_all || self.rivals.contains(rival)).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Rival {
+    Baseline,
+    Floor,
+    Redis,
+    RedisPipelined,
+}
+
+impl Rival {
+    const ALL: [Self; 4] = [Self::Baseline, Self::Floor, Self::Redis, Self::RedisPipelined];
+
+    /// Its name on the command line and in the report.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Baseline => "baseline",
+            Self::Floor => "floor",
+            Self::Redis => "redis",
+            Self::RedisPipelined => "redis_pipelined",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(super) enum Workload {
     /// 256 clients, 3 random rows of one resource
@@ -103,6 +146,12 @@ pub(super) enum Workload {
 
 fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(range)
+}
+
+fn rival(text: &str) -> Result<Rival, String> {
+    let name: String = text.trim().to_lowercase().replace('-', "_");
+    let found: Option<Rival> = Rival::ALL.into_iter().find(|rival| rival.name() == name);
+    found.ok_or_else(|| format!("the rivals are {}", Rival::ALL.map(Rival::name).join(", ")))
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {

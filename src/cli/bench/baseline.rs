@@ -10,20 +10,17 @@ use std::{
 
 use anyhow::Result;
 use futures_util::future::{join, join_all, try_join_all};
-use tokio::{sync::Semaphore, time::sleep};
+use tokio::sync::Semaphore;
 use tokio_postgres::{Error, Statement, error::SqlState, types::ToSql};
 
 use super::{
     drive::{Client, Stretch, drive},
     load::{Cycle, Load, TABLE},
+    retry,
     schema::{Schema, sql},
     tally::{Miss, Tally},
     trials,
 };
-
-/// The defaults of Seata's client, `client.rm.lock.retryTimes` and `retryInterval`.
-const RETRIES: u32 = 30;
-const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// PostgreSQL's protocol counts a statement's parameters in 16 bits.
 const MAX_PARAMETERS: usize = u16::MAX as usize;
@@ -104,15 +101,7 @@ impl Client for &Pool<'_> {
             }
             Ok(connection.acquire(cycle, resource).await?)
         };
-        let mut retries = 0;
-        while !self.with(&attempt).await? {
-            if retries == RETRIES {
-                return Err(Miss::Failed(format!("gave up after {RETRIES} retries")));
-            }
-            retries += 1;
-            sleep(RETRY_INTERVAL).await;
-        }
-        Ok(())
+        retry::until_granted(async || self.with(&attempt).await).await
     }
 
     async fn release(&mut self, cycle: &Cycle) -> Result<(), Miss> {

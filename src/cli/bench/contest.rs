@@ -3,7 +3,6 @@
 
 use std::{
     convert::Infallible,
-    process,
     time::{Duration, Instant},
 };
 
@@ -12,33 +11,29 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::{sleep, sleep_until};
 
 use super::{
-    args::Args,
-    baseline::Baseline,
+    args::{Args, Rival},
+    contender::Contender,
     coordinators::Coordinators,
     drive::Stretch,
-    floor::Floor,
     load::Load,
-    report::{Figures, Report, Rival, Round},
+    report::{Cpu, Figures, Report, Round},
     schema::Schema,
-    usage,
+    tally::Tally,
 };
 
 /// Trials take a third of a contender's time, up to this much.
 const MAX_TRIALS: Duration = Duration::from_secs(10);
 
-/// Long enough to open the connections and make the plans.
-const WARM_UP: Duration = Duration::from_millis(100);
-
-/// Above this many rows, one cycle is longer than a warm-up, and too long to throw away.
-const MAX_WARM_UP_ROWS: usize = 1000;
-
-enum Contender<'a> {
-    Rowlock(&'a Coordinators),
-    Baseline(Baseline<'a>),
-    Floor(Floor<'a>),
+/// The part that a contender has in the report.
+#[derive(Clone, Copy)]
+enum Side {
+    /// A way of using rowlock, by its name. It is set against every rival.
+    Ours(&'static str),
+    Rival(Rival),
 }
 
 struct Entry<'a> {
+    side: Side,
     contender: Contender<'a>,
     time_left: Duration,
     rounds: Vec<Round>,
@@ -94,31 +89,21 @@ impl<'a> Contest<'a> {
             }
         }
 
-        for Entry { contender, rounds, .. } in entries {
-            let mut figures = Figures::new(&rounds);
-            match contender {
-                Contender::Rowlock(_) => {
-                    figures.add_shares(&rounds, args.coordinators);
+        for Entry { side, contender, rounds, .. } in entries {
+            let mut figures: Figures = contender.figures(&rounds, args);
+            match side {
+                Side::Ours(name) => {
                     figures.add_tenths(&rounds[0].tally, &table_bytes);
-                    figures.add_peak_resident(usage::peak_resident(&coordinators.pids()));
                     figures.round_trip_ms = round_trip.map(|time| time.as_micros() as f64 / 1e3);
-                    report.rowlock = figures;
+                    report.add_ours(name, figures);
                 }
-                Contender::Baseline(baseline) => {
-                    figures.connections = Some(baseline.pool_size());
-                    report.set_baseline(figures);
-                }
-                Contender::Floor(floor) => {
-                    figures.connections = Some(floor.shape().connections);
-                    figures.batch = Some(floor.shape().batch);
-                    report.set_floor(figures);
-                }
+                Side::Rival(rival) => report.add_rival(rival, figures),
             }
         }
         Ok(report)
     }
 
-    /// Prepares the tables of those who take part, and notes in `report` why the others do not.
+    /// Prepares those who take part, ours first, and notes in `report` why the others do not.
     async fn enter(
         &self,
         coordinators: &'a Coordinators,
@@ -129,35 +114,30 @@ impl<'a> Contest<'a> {
         if args.analyze {
             schema.analyze("lock_table").await?;
         }
-        let mut contenders = vec![Contender::Rowlock(coordinators)];
-        if args.compare {
-            match Baseline::obstacle(load) {
-                Some(skipped) => report.baseline = Some(Rival::Skipped { skipped }),
+        let entry = |side, contender| Entry {
+            side,
+            contender,
+            time_left: args.seconds,
+            rounds: Vec::new(),
+        };
+        let mut entries: Vec<Entry> =
+            vec![entry(Side::Ours("rowlock"), Contender::Rowlock(coordinators))];
+        for rival in args.rivals() {
+            match Contender::obstacle(rival, args, load) {
+                Some(reason) => report.skip(rival, reason),
                 None => {
-                    let baseline = Baseline::create(schema, load, args.held).await?;
-                    contenders.push(Contender::Baseline(baseline));
+                    let contender: Contender = Contender::rival(rival, schema, args, load).await?;
+                    entries.push(entry(Side::Rival(rival), contender));
                 }
             }
-            match Floor::obstacle(load, args.rate) {
-                Some(skipped) => report.floor = Some(Rival::Skipped { skipped }),
-                None => contenders.push(Contender::Floor(Floor::new(schema, load))),
-            }
         }
-        let entry = |contender| Entry { contender, time_left: args.seconds, rounds: Vec::new() };
-        Ok(contenders.into_iter().map(entry).collect())
+        Ok(entries)
     }
 
     async fn tune(&self, entry: &mut Entry<'_>) -> Result<()> {
-        self.progress.set_message(format!("{}, getting ready", entry.contender.name()));
+        self.progress.set_message(format!("{}, getting ready", entry.side.name()));
         let (began, trials) = (Instant::now(), (self.args.seconds / 3).min(MAX_TRIALS));
-        match &mut entry.contender {
-            Contender::Rowlock(_) if self.load.rows > MAX_WARM_UP_ROWS => {}
-            Contender::Rowlock(coordinators) => {
-                coordinators.run(self.load, Stretch::trial(WARM_UP.min(trials))).await;
-            }
-            Contender::Baseline(baseline) => baseline.tune(trials).await?,
-            Contender::Floor(floor) => floor.tune(trials).await?,
-        }
+        entry.contender.tune(self.load, trials).await?;
         // On a machine so slow that trials use up the time, there must still be some to measure.
         entry.time_left = entry.time_left.saturating_sub(began.elapsed()).max(trials);
         Ok(())
@@ -169,23 +149,12 @@ impl<'a> Contest<'a> {
         if nth > 0 && length < self.args.seconds / (4 * rounds) {
             return Ok(());
         }
-        let name = entry.contender.name();
-        self.progress.set_message(format!("{name}, round {} of {rounds}", nth + 1));
-        let pids = match &entry.contender {
-            Contender::Rowlock(coordinators) => coordinators.pids(),
-            _ => vec![process::id()],
-        };
-        let cpu = || [usage::cpu(&pids), self.schema.postmaster().and_then(usage::postgres_cpu)];
-        let (began, before) = (Instant::now(), cpu());
-        let stretch = Stretch::round(length, self.args.rate);
-        let tally = match &entry.contender {
-            Contender::Rowlock(coordinators) => coordinators.run(self.load, stretch).await,
-            Contender::Baseline(baseline) => baseline.run(stretch).await,
-            Contender::Floor(floor) => floor.run(stretch).await?,
-        };
-        let after = cpu();
-        let [coordinator_cpu, postgres_cpu] = [0, 1].map(|of| after[of]?.checked_sub(before[of]?));
-        entry.rounds.push(Round { tally, coordinator_cpu, postgres_cpu });
+        self.progress.set_message(format!("{}, round {} of {rounds}", entry.side.name(), nth + 1));
+        let (began, before) = (Instant::now(), entry.contender.cpu(self.schema));
+        let tally: Tally =
+            entry.contender.run(self.load, Stretch::round(length, self.args.rate)).await?;
+        let cpu: Cpu = entry.contender.cpu(self.schema).since(before);
+        entry.rounds.push(Round { tally, cpu });
         entry.time_left = entry.time_left.saturating_sub(began.elapsed());
         Ok(())
     }
@@ -207,12 +176,11 @@ impl<'a> Contest<'a> {
     }
 }
 
-impl Contender<'_> {
-    fn name(&self) -> &'static str {
+impl Side {
+    fn name(self) -> &'static str {
         match self {
-            Self::Rowlock(_) => "rowlock",
-            Self::Baseline(_) => "baseline",
-            Self::Floor(_) => "floor",
+            Self::Ours(name) => name,
+            Self::Rival(rival) => rival.name(),
         }
     }
 }

@@ -1,7 +1,8 @@
-//! `rowlock bench`: a load test through the public API, beside Seata's statements and a floor.
+//! `rowlock bench`: a load test through the public API, beside its rivals.
 
 mod args;
 mod baseline;
+mod contender;
 mod contest;
 mod coordinators;
 mod delay;
@@ -10,7 +11,9 @@ mod embedded;
 mod floor;
 mod http;
 mod load;
+mod redis;
 mod report;
+mod retry;
 mod schema;
 mod tally;
 mod trials;

@@ -3,9 +3,9 @@
 use std::{fmt, time::Duration};
 
 use comfy_table::{CellAlignment, Table, presets};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use super::tally::Tally;
+use super::{args::Rival, tally::Tally};
 
 /// In a shorter run the tenths are noise, so only the JSON has them.
 const LONG_RUN_SECONDS: f64 = 20.0;
@@ -13,25 +13,29 @@ const LONG_RUN_SECONDS: f64 = 20.0;
 /// What one contender did in one round.
 pub struct Round {
     pub tally: Tally,
-    pub coordinator_cpu: Option<Duration>,
-    pub postgres_cpu: Option<Duration>,
+    pub cpu: Cpu,
 }
 
-#[derive(Serialize)]
+/// CPU time, where it is known.
+#[derive(Clone, Copy)]
+pub struct Cpu {
+    pub coordinator: Option<Duration>,
+    pub postgres: Option<Duration>,
+    pub redis: Option<Duration>,
+}
+
+/// In JSON it is one object, with a member for each contender.
 pub struct Report {
-    #[serde(skip)]
     title: String,
-    pub rowlock: Figures,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub baseline: Option<Rival>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub floor: Option<Rival>,
+    ours: Vec<(&'static str, Figures)>,
+    rivals: Vec<(Rival, Figures)>,
+    skipped: Vec<(Rival, &'static str)>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Rival {
-    Measured(Box<Figures>),
+enum Member<'a> {
+    Measured(&'a Figures),
     Skipped { skipped: &'static str },
 }
 
@@ -56,15 +60,16 @@ pub struct Figures {
     /// The same in the whole PostgreSQL server.
     postgres_cpu_us: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    redis_cpu_us: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     first_failure: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connections: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<usize>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    times_baseline: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    of_floor: Option<f64>,
+    /// Its rate over each rival's.
+    #[serde(flatten, serialize_with = "serialize_ratios")]
+    ratios: Vec<(Rival, f64)>,
     /// Of the process that holds the coordinator, which under `--compare` also runs the rivals.
     #[serde(skip_serializing_if = "Option::is_none")]
     peak_resident_mb: Option<f64>,
@@ -83,20 +88,68 @@ struct Tenth {
     table_mb: f64,
 }
 
+impl Cpu {
+    pub fn since(self, earlier: Self) -> Self {
+        let used = |now: Option<Duration>, then: Option<Duration>| now?.checked_sub(then?);
+        Self {
+            coordinator: used(self.coordinator, earlier.coordinator),
+            postgres: used(self.postgres, earlier.postgres),
+            redis: used(self.redis, earlier.redis),
+        }
+    }
+}
+
 impl Report {
     pub fn new(title: String) -> Self {
-        Self { title, rowlock: Figures::default(), baseline: None, floor: None }
+        Self { title, ours: Vec::new(), rivals: Vec::new(), skipped: Vec::new() }
     }
 
-    pub fn set_baseline(&mut self, baseline: Figures) {
-        self.rowlock.times_baseline = ratio(self.rowlock.per_second, baseline.per_second);
-        self.baseline = Some(Rival::Measured(baseline.into()));
+    /// Adds a way of using rowlock. These come before the rivals.
+    pub fn add_ours(&mut self, name: &'static str, figures: Figures) {
+        assert!(self.rivals.is_empty(), "{name} would lack its ratios");
+        self.ours.push((name, figures));
     }
 
-    pub fn set_floor(&mut self, floor: Figures) {
-        self.rowlock.of_floor = ratio(self.rowlock.per_second, floor.per_second);
-        self.floor = Some(Rival::Measured(floor.into()));
+    /// Adds a rival, and sets each way of using rowlock against it.
+    pub fn add_rival(&mut self, rival: Rival, figures: Figures) {
+        for (_, ours) in &mut self.ours {
+            if let Some(times) = ratio(ours.per_second, figures.per_second) {
+                ours.ratios.push((rival, times));
+            }
+        }
+        self.rivals.push((rival, figures));
     }
+
+    pub fn skip(&mut self, rival: Rival, reason: &'static str) {
+        self.skipped.push((rival, reason));
+    }
+
+    fn measured(&self) -> impl Iterator<Item = (&'static str, &Figures)> {
+        let ours = self.ours.iter().map(|(name, figures)| (*name, figures));
+        ours.chain(self.rivals.iter().map(|(rival, figures)| (rival.name(), figures)))
+    }
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let measured = self.measured().map(|(name, figures)| (name, Member::Measured(figures)));
+        let skipped = self
+            .skipped
+            .iter()
+            .map(|&(rival, skipped)| (rival.name(), Member::Skipped { skipped }));
+        serializer.collect_map(measured.chain(skipped))
+    }
+}
+
+fn serialize_ratios<S: Serializer>(
+    ratios: &[(Rival, f64)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let field = |rival: Rival| match rival {
+        Rival::Floor => "of_floor".to_owned(),
+        _ => format!("times_{}", rival.name()),
+    };
+    serializer.collect_map(ratios.iter().map(|&(rival, ratio)| (field(rival), ratio)))
 }
 
 impl Figures {
@@ -117,8 +170,9 @@ impl Figures {
             unfinished: tallies().map(|tally| tally.unfinished).sum(),
             seconds: rounded(tallies().map(|it| (it.end - it.start).as_secs_f64()).sum()),
             rounds: tallies().map(|tally| rounded(tally.per_second())).collect(),
-            coordinator_cpu_us: a_cycle(|round| round.coordinator_cpu),
-            postgres_cpu_us: a_cycle(|round| round.postgres_cpu),
+            coordinator_cpu_us: a_cycle(|round| round.cpu.coordinator),
+            postgres_cpu_us: a_cycle(|round| round.cpu.postgres),
+            redis_cpu_us: a_cycle(|round| round.cpu.redis),
             first_failure: tallies().find_map(|tally| tally.first_failure.clone()),
             ..Self::default()
         }
@@ -167,7 +221,7 @@ impl Figures {
             figure(self.p99_ms),
             self.failed.to_string(),
             cpu(self.coordinator_cpu_us),
-            cpu(self.postgres_cpu_us),
+            cpu(self.postgres_cpu_us.or(self.redis_cpu_us)),
         ]
     }
 
@@ -175,9 +229,13 @@ impl Figures {
         let percent = |part: &f64| format!("{:.0}%", part * 100.0);
         let shares: Vec<String> = self.shares.iter().map(percent).collect();
         let unfinished = self.unfinished;
-        [
-            self.times_baseline.map(|times| format!("{times:.2} times the baseline")),
-            self.of_floor.map(|part| format!("{} of the floor", percent(&part))),
+        let ratios = self.ratios.iter().map(move |(rival, ratio)| match rival {
+            Rival::Baseline => format!("{ratio:.2} times the baseline"),
+            Rival::Floor => format!("{} of the floor", percent(ratio)),
+            Rival::Redis => format!("{ratio:.2} times Redis"),
+            Rival::RedisPipelined => format!("{ratio:.2} times pipelined Redis"),
+        });
+        let others = [
             self.connections.map(|count| format!("connections: {count}")),
             self.batch.map(|cycles| format!("cycles a batch: {cycles}")),
             self.peak_resident_mb.map(|mb| format!("peak resident memory: {} MB", figure(mb))),
@@ -185,39 +243,37 @@ impl Figures {
             (!shares.is_empty()).then(|| format!("shares of the grants: {}", shares.join(", "))),
             (unfinished > 0).then(|| format!("cycles still waiting at the end: {unfinished}")),
             self.first_failure.as_ref().map(|why| format!("first failure: {why:?}")),
-        ]
-        .into_iter()
-        .flatten()
+        ];
+        ratios.chain(others.into_iter().flatten())
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let header = ["", "cycles/s", "spread", "p50 ms", "p99 ms", "failed"];
-        let header = header.into_iter().chain(["CPU µs a cycle,\ncoordinator", "\nPostgreSQL"]);
-        let mut rows = vec![self.rowlock.row("rowlock")];
-        let mut notes: Vec<_> = self.rowlock.notes().map(|note| ("rowlock", note)).collect();
-        for (name, rival) in [("baseline", &self.baseline), ("floor", &self.floor)] {
-            match rival {
-                Some(Rival::Measured(figures)) => {
-                    rows.push(figures.row(name));
-                    notes.extend(figures.notes().map(|note| (name, note)));
-                }
-                Some(Rival::Skipped { skipped }) => {
-                    notes.push((name, format!("not run: {skipped}")))
-                }
-                None => {}
-            }
-        }
+        let header = header.into_iter().chain(["CPU µs a cycle,\ncoordinator", "\ndatabase"]);
+        let rows = self.measured().map(|(name, figures)| figures.row(name));
         writeln!(f, "{}\n\n{}", self.title, table(header, rows))?;
-        for (name, note) in notes {
-            write!(f, "\n {name:9} {note}")?;
+
+        let mut notes: Vec<(&str, String)> = Vec::new();
+        for (name, figures) in self.measured() {
+            notes.extend(figures.notes().map(|note| (name, note)));
         }
-        if self.rowlock.seconds >= LONG_RUN_SECONDS && !self.rowlock.tenths.is_empty() {
-            let rows = self.rowlock.tenths.iter().zip(1..).map(|(tenth, nth): (_, u8)| {
-                [nth.to_string(), figure(tenth.per_second), figure(tenth.table_mb)]
-            });
-            write!(f, "\n\n{}", table(["tenth", "cycles/s", "table MB"], rows))?;
+        for (rival, reason) in &self.skipped {
+            notes.push((rival.name(), format!("not run: {reason}")));
+        }
+        let width: usize = notes.iter().map(|(name, _)| name.len()).max().unwrap_or(0);
+        for (name, note) in notes {
+            write!(f, "\n {name:width$}  {note}")?;
+        }
+
+        for (_, figures) in &self.ours {
+            if figures.seconds >= LONG_RUN_SECONDS && !figures.tenths.is_empty() {
+                let rows = figures.tenths.iter().zip(1..).map(|(tenth, nth): (_, u8)| {
+                    [nth.to_string(), figure(tenth.per_second), figure(tenth.table_mb)]
+                });
+                write!(f, "\n\n{}", table(["tenth", "cycles/s", "table MB"], rows))?;
+            }
         }
         Ok(())
     }

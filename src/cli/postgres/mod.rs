@@ -3,7 +3,7 @@
 //! It listens on loopback, asks for a random password and leaves `fsync` on. Its directory holds
 //! `cluster/`, `password`, `postgres.log` and `lock`.
 
-mod process;
+pub mod process;
 mod programs;
 
 use std::{

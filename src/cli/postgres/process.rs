@@ -1,4 +1,4 @@
-//! One of PostgreSQL's programs, run so that it cannot outlive this process.
+//! A private database's program, run so that it cannot outlive this process.
 
 use std::{
     fs::File,
