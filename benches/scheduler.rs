@@ -30,7 +30,8 @@ impl Coordinator {
     fn new() -> Self {
         let resource: Resource = "shop".parse().unwrap();
         let holders = Holders::default();
-        let ledger = Ledger::new(Limits::default(), KeyMode::Normalized, holders.clone());
+        let ledger =
+            Ledger::new(Limits::default(), KeyMode::Normalized, holders.clone(), 1, Instant::now());
         Self {
             ledger,
             queue: Queue::new(resource.clone(), holders),
@@ -62,6 +63,7 @@ impl Coordinator {
                 match effect {
                     Effect::Tell(_, command) => self.queue.handle(command),
                     Effect::Submit(job) => self.ledger.settle(job, released()),
+                    _ => {}
                 }
             }
             let (jobs, notices) = self.queue.flush(self.now);

@@ -6,10 +6,10 @@ use actix::{Addr, Handler, Message};
 use tokio::sync::oneshot;
 
 use crate::{
-    Acquire, AuditEntry, Check, Config, Error, ForceRelease, Grant, Health, Lease, ListAudit,
-    ListLocks, ListTransactions, ListWaits, Lock, LockManager, Lockable, MarkRollbacking, Page,
-    ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew, SetupError, Shutdown, Stats,
-    Transaction, Wait,
+    Acquire, AuditEntry, Check, Config, Deadlock, Error, ForceRelease, Grant, Health, Lease,
+    ListAudit, ListDeadlocks, ListLocks, ListTransactions, ListWaits, Lock, LockManager, Lockable,
+    MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
+    SetupError, Shutdown, Stats, Transaction, Wait,
     actors::{GetHealth, GetStats, Operation, Ping, STOPPED, Submit},
 };
 
@@ -120,8 +120,13 @@ impl Locks {
         self.ask(request).await
     }
 
-    /// The requests that are waiting in this coordinator.
+    /// The requests that are waiting: in this coordinator, or with [`ListWaits::all`] in all.
     pub async fn list_waits(&self, request: ListWaits) -> Result<Vec<Wait>, Error> {
+        self.ask(request).await
+    }
+
+    /// The last deadlocks of all coordinators.
+    pub async fn list_deadlocks(&self, request: ListDeadlocks) -> Result<Vec<Deadlock>, Error> {
         self.ask(request).await
     }
 

@@ -36,10 +36,11 @@ pub use config::Config;
 pub use guard::Guard;
 pub use handle::Locks;
 pub use model::{
-    Acquire, AuditEntry, BackgroundJob, BranchId, Check, CloseReason, Edge, Error, Filter,
-    ForceRelease, Grant, Health, KeyMode, Lease, ListAudit, ListLocks, ListTransactions, ListWaits,
-    Lock, Lockable, MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction,
-    Released, Renew, Resource, Rows, SetupError, Stats, Status, Transaction, Wait, Xid,
+    Acquire, AuditEntry, BackgroundJob, BranchId, Check, CloseReason, Deadlock, Edge, Error,
+    Filter, ForceRelease, Grant, Health, KeyMode, Lease, ListAudit, ListDeadlocks, ListLocks,
+    ListTransactions, ListWaits, Lock, Lockable, MarkRollbacking, Page, ReleaseBranch, ReleaseRows,
+    ReleaseTransaction, Released, Renew, Resource, Rows, SetupError, Stats, Status, Transaction,
+    Wait, Xid,
 };
 pub use store::Migration;
 #[cfg(feature = "cli")]

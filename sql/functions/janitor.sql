@@ -100,7 +100,7 @@ BEGIN
     GET DIAGNOSTICS v_entries = ROW_COUNT;
 
     DELETE FROM {table_claims} WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM {table_claims} WHERE expires_at < now() FOR UPDATE SKIP LOCKED));
+        SELECT ctid FROM {table_claims} WHERE greatest(expires_at, wake_until) < now() FOR UPDATE SKIP LOCKED));
     -- Connections are replaced twice an hour. One that loses its row all the same opens another.
     DELETE FROM {table_sessions} WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM {table_sessions} WHERE opened_at < now() - interval '1 hour' FOR UPDATE SKIP LOCKED));

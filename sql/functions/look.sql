@@ -4,8 +4,9 @@ CREATE FUNCTION {fn_look}(
     p_session bigint, p_lock_timeout text,
     -- Whether a caller's answer rests on what is read. See `check_session`.
     p_needs_proof boolean,
-    -- One element a look: the xid whose rows do not count, and how long to claim the held rows for.
-    p_except text[], p_claims_ms bigint[],
+    -- One element a look: the xid whose rows do not count, how long to claim the held rows for, and
+    -- how long to be woken for if they change.
+    p_except text[], p_claims_ms bigint[], p_wakes_ms bigint[],
     p_resources text[], p_tables text[],
     p_row_requests integer[], p_row_tables integer[], p_row_pks text[],
     p_max_holders integer
@@ -22,6 +23,7 @@ DECLARE
     v_keys text[] := {fn_row_keys}(p_resources, p_tables, p_row_tables, p_row_pks);
     v_held record;
     v_claimed integer[];
+    v_statuses smallint[];
 BEGIN
     FOR v_held IN
         SELECT named.row_no, l.holder
@@ -33,18 +35,22 @@ BEGIN
         row_no := v_held.row_no;
         holder := v_held.holder;
         RETURN NEXT;
-        IF p_claims_ms[p_row_requests[row_no]] IS NOT NULL THEN
+        IF coalesce(p_claims_ms[p_row_requests[row_no]], p_wakes_ms[p_row_requests[row_no]]) IS NOT NULL THEN
             v_claimed := v_claimed || row_no;
+            v_statuses := v_statuses || holder.status::smallint;
         END IF;
     END LOOP;
 
     -- Only a held row is claimed, so a free one is passed over for one lifetime of a claim at most.
+    -- A claim that is only for waking has lapsed from the start, so nobody gives way to it.
     IF v_claimed IS NOT NULL THEN
-        INSERT INTO {table_claims} AS claim (row_key, coordinator, since, expires_at)
-        SELECT v_keys[number], v_coordinator, now(), now() + p_claims_ms[p_row_requests[number]] * interval '1 ms'
-        FROM unnest(v_claimed) AS number
+        INSERT INTO {table_claims} AS claim (row_key, coordinator, since, expires_at, wake_until, seen_status)
+        SELECT v_keys[number], v_coordinator, now(),
+               now() + coalesce(p_claims_ms[p_row_requests[number]], 0) * interval '1 ms',
+               now() + p_wakes_ms[p_row_requests[number]] * interval '1 ms', status
+        FROM unnest(v_claimed, v_statuses) AS claimed (number, status)
         ON CONFLICT (row_key, coordinator) DO UPDATE
         SET since = CASE WHEN claim.expires_at > now() THEN claim.since ELSE excluded.since END,
-            expires_at = excluded.expires_at;
+            expires_at = excluded.expires_at, wake_until = excluded.wake_until, seen_status = excluded.seen_status;
     END IF;
 END $$;

@@ -5,9 +5,10 @@ FROM {fn_look}(
     p_needs_proof  => $3,
     p_except       => $4,
     p_claims_ms    => $5,
-    p_resources    => $6,
-    p_tables       => $7,
-    p_row_requests => $8,
-    p_row_tables   => $9,
-    p_row_pks      => $10,
-    p_max_holders  => $11)
+    p_wakes_ms     => $6,
+    p_resources    => $7,
+    p_tables       => $8,
+    p_row_requests => $9,
+    p_row_tables   => $10,
+    p_row_pks      => $11,
+    p_max_holders  => $12)

@@ -7,6 +7,8 @@ BEGIN
         BEGIN
             -- The file that the table had when the session was opened. A restore gives it another.
             ALTER TABLE {table_sessions} ADD table_file oid;
+            -- Until when the coordinator wants to be woken, if the row's status is no longer this one.
+            ALTER TABLE {table_claims} ADD wake_until timestamptz, ADD seen_status smallint;
             ALTER TABLE {table_meta}
                 -- The last file of `upgrades/` that has been applied.
                 ADD revision integer NOT NULL DEFAULT 2,

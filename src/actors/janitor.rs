@@ -1,19 +1,20 @@
 //! The actor that ends lapsed leases, forgets what is old, and vacuums. Every coordinator has one.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, WrapFuture};
 use tokio::time::sleep;
 
-use super::{Uplink, dispatcher::Halt, manager::Expired};
-use crate::{
-    config::Config,
-    model::{BackgroundJob, Failure},
-    store::Store,
+use super::{
+    Uplink,
+    dispatcher::Halt,
+    manager::Expired,
+    records::{Record, Records},
 };
+use crate::{config::Config, store::Store};
 
 /// Well within the second in which a lapsed lease must be released.
 const SWEEP_INTERVAL: Duration = Duration::from_millis(200);
@@ -33,12 +34,6 @@ const VACUUM_AFTER_ROWS: u64 = 100_000;
 /// many times as long as it worked. At full load it needs a twentieth of the time: held to that,
 /// each vacuum would meet more work than the last.
 const VACUUM_REST: u32 = 5;
-
-/// One failure may be a restart of the database. So many in a row are worth a warning.
-const FAILURES_TO_WARN: u64 = 3;
-
-/// A job that goes on failing is logged again this often.
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Janitor {
     pub store: Arc<Store>,
@@ -109,65 +104,5 @@ async fn vacuum(store: Arc<Store>, record: Record) {
             dead_rows = 0;
         }
         sleep((began.elapsed() * VACUUM_REST).clamp(SWEEP_INTERVAL, Duration::from_secs(60))).await;
-    }
-}
-
-/// How each job is going. The manager has a clone, for its statistics.
-#[derive(Clone)]
-pub(super) struct Records {
-    expire: Record,
-    forget: Record,
-    vacuum: Record,
-}
-
-impl Records {
-    pub fn new() -> Self {
-        Self {
-            expire: Record::new("expire_leases"),
-            forget: Record::new("forget_closures"),
-            vacuum: Record::new("vacuum"),
-        }
-    }
-
-    pub fn jobs(&self) -> Vec<BackgroundJob> {
-        let job = |record: &Record| record.0.lock().expect("no panic under this lock").job.clone();
-        [&self.expire, &self.forget, &self.vacuum].map(job).into()
-    }
-}
-
-#[derive(Clone)]
-struct Record(Arc<Mutex<History>>);
-
-struct History {
-    job: BackgroundJob,
-    /// When the failures that are going on were last logged.
-    warned: Option<Instant>,
-}
-
-impl Record {
-    fn new(name: &'static str) -> Self {
-        let job = BackgroundJob { name, runs: 0, failures: 0, error: None };
-        Self(Arc::new(Mutex::new(History { job, warned: None })))
-    }
-
-    /// Counts one run, and logs a job that keeps failing or has recovered.
-    fn note<T>(&self, result: Result<T, Failure>) -> Option<T> {
-        let History { job, warned } = &mut *self.0.lock().expect("no panic under this lock");
-        job.runs += 1;
-        job.error = result.as_ref().err().map(Failure::to_string);
-        let Some(error) = &job.error else {
-            job.failures = 0;
-            if warned.take().is_some() {
-                tracing::info!(job = job.name, "a background job works again");
-            }
-            return result.ok();
-        };
-        job.failures += 1;
-        let is_news = warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL);
-        if job.failures >= FAILURES_TO_WARN && is_news {
-            tracing::warn!(job = job.name, "a background job keeps failing: {error}");
-            *warned = Some(Instant::now());
-        }
-        None
     }
 }

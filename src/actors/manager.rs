@@ -12,13 +12,16 @@ use tokio::sync::oneshot;
 use super::{
     Flush, Flushing, STOPPED, Uplink,
     dispatcher::{Dispatcher, Halt, Jobs, Settled},
-    janitor::{Janitor, Records},
+    janitor::Janitor,
+    liaison::{BeginExchange, EndExchange, Inbox, Liaison, WakeUp},
     locker::Locker,
     one_way,
+    records::Records,
 };
 use crate::{
     Config, Error, Resource, SetupError, Xid,
-    schedule::{Effect, Holders, Ledger, Notice},
+    model::Post,
+    schedule::{Command, Effect, Holders, Ledger, Notice},
     store::Store,
 };
 
@@ -70,6 +73,8 @@ pub(super) struct Crew {
     pub store: Arc<Store>,
     pub dispatcher: Arc<Addr<Dispatcher>>,
     janitor: Addr<Janitor>,
+    liaison: Addr<Liaison>,
+    pub inbox: Arc<Inbox>,
     pub records: Records,
     holders: Holders,
     /// Each with whether it has had work since the last retirement.
@@ -80,6 +85,7 @@ impl Drop for Crew {
     fn drop(&mut self) {
         self.dispatcher.do_send(Halt);
         self.janitor.do_send(Halt);
+        self.liaison.do_send(Halt);
     }
 }
 
@@ -96,13 +102,26 @@ impl LockManager {
         alive: Option<oneshot::Sender<()>>,
     ) -> Result<Addr<Self>, SetupError> {
         let store = Arc::new(Store::open(&config).await?);
-        tracing::info!(schema = config.schema, table = config.table, key_mode = %store.key_mode, "coordinator started");
+        tracing::info!(name = store.identity.name, schema = config.schema, table = config.table, key_mode = %store.key_mode, "coordinator started");
         Ok(Self::create(|ctx| {
             // Admission is the bound. A full mailbox would only reorder those who wait to get in.
             ctx.set_mailbox_capacity(0);
             let manager = Uplink(ctx.address().downgrade());
             let (holders, records) = (Holders::default(), Records::new());
-            let ledger = Ledger::new(config.limits, store.key_mode, holders.clone());
+            let ledger = Ledger::new(
+                config.limits,
+                store.key_mode,
+                holders.clone(),
+                store.identity.id,
+                Instant::now(),
+            );
+            let inbox = Arc::new(Inbox::default());
+            let liaison = Liaison {
+                store: store.clone(),
+                inbox: inbox.clone(),
+                manager: manager.clone(),
+                record: records.exchange.clone(),
+            };
             let crew = Crew {
                 dispatcher: Arc::new(
                     Dispatcher::new(store.clone(), config.writers, manager.clone()).start(),
@@ -114,6 +133,8 @@ impl LockManager {
                     records: records.clone(),
                 }
                 .start(),
+                liaison: liaison.start(),
+                inbox,
                 records,
                 holders,
                 lockers: HashMap::default(),
@@ -175,11 +196,15 @@ impl Handler<Flush> for LockManager {
             self.crew = None;
             self.awaiting_stop.clear();
         }
-        let Some(Crew { lockers, dispatcher, holders, .. }) = &mut self.crew else { return };
+        let Some(Crew { lockers, dispatcher, holders, inbox, .. }) = &mut self.crew else { return };
+        inbox.set_exchange_due(self.ledger.exchange_due());
         let mut jobs = vec![];
         for effect in effects {
             match effect {
                 Effect::Submit(job) => jobs.push(job),
+                Effect::WakeOthers => inbox.wake_others(),
+                Effect::GiveUpClaim(resource, row) => inbox.give_up_claim(resource, row),
+                Effect::RecordDeadlock(cycle) => inbox.add_deadlock(cycle),
                 Effect::Tell(resource, command) => {
                     let (locker, has_worked) =
                         lockers.entry(resource).or_insert_with_key(|resource| {
@@ -253,6 +278,36 @@ impl Handler<Expired> for LockManager {
         self.expired_leases += xids.len() as u64;
         xids.iter().for_each(|xid| self.ledger.expired(xid));
         self.flush_soon(ctx);
+    }
+}
+
+impl Handler<BeginExchange> for LockManager {
+    type Result = Option<Post>;
+
+    fn handle(&mut self, _: BeginExchange, _: &mut Context<Self>) -> Option<Post> {
+        self.crew.as_ref()?.inbox.set_exchange_due(None);
+        self.ledger.begin_exchange(Instant::now())
+    }
+}
+
+impl Handler<EndExchange> for LockManager {
+    type Result = ();
+
+    fn handle(&mut self, EndExchange(news): EndExchange, ctx: &mut Context<Self>) {
+        let Some(crew) = &self.crew else { return };
+        self.ledger.end_exchange(news, Instant::now());
+        crew.inbox.set_has_peers(self.ledger.has_peers());
+        self.flush_soon(ctx);
+    }
+}
+
+impl Handler<WakeUp> for LockManager {
+    type Result = ();
+
+    fn handle(&mut self, WakeUp(resource, row): WakeUp, _: &mut Context<Self>) {
+        if let Some((locker, _)) = self.crew.as_ref().and_then(|crew| crew.lockers.get(&resource)) {
+            locker.do_send(Command::WakeUp(row));
+        }
     }
 }
 

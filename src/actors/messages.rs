@@ -1,6 +1,6 @@
 //! The messages that callers send to the [`LockManager`].
 
-use std::time::Instant;
+use std::{cmp::Reverse, time::Instant};
 
 use actix::{
     ActorFutureExt, AsyncContext, Context, Handler, Message, ResponseFuture, dev::MessageResponse,
@@ -10,10 +10,10 @@ use tokio::sync::oneshot;
 use super::{LockManager, STOPPED, dispatcher::GetBatchSizes, one_way};
 use crate::{
     model::{
-        Acquire, AuditEntry, Check, Error, ForceRelease, FromAnswer, Grant, Health, Lease,
-        ListAudit, ListLocks, ListTransactions, ListWaits, Lock, Lockable, MarkRollbacking, Page,
-        ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew, Request, Stats,
-        Transaction, Wait,
+        Acquire, AuditEntry, Check, Deadlock, Error, ForceRelease, FromAnswer, Grant, Health,
+        Lease, ListAudit, ListDeadlocks, ListLocks, ListTransactions, ListWaits, Lock, Lockable,
+        MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
+        Request, Stats, Transaction, Wait,
     },
     schedule::Caller,
     store::Store,
@@ -137,10 +137,38 @@ impl Message for ListWaits {
 }
 
 impl Handler<ListWaits> for LockManager {
-    type Result = Result<Vec<Wait>, Error>;
+    type Result = ResponseFuture<Result<Vec<Wait>, Error>>;
 
-    fn handle(&mut self, _: ListWaits, _: &mut Context<Self>) -> Self::Result {
-        self.running().map(|_| self.ledger.waits(Instant::now()))
+    fn handle(&mut self, request: ListWaits, _: &mut Context<Self>) -> Self::Result {
+        let known = self.running().map(|crew| {
+            (self.ledger.waits(&crew.store.identity.name, Instant::now()), crew.store.clone())
+        });
+        Box::pin(async move {
+            let (mut waits, store) = known?;
+            if request.all {
+                waits.extend(store.waits.elsewhere(&store.batches).await?);
+                waits.sort_by_key(|wait| Reverse(wait.waited));
+            }
+            Ok(waits)
+        })
+    }
+}
+
+impl Message for ListDeadlocks {
+    type Result = Result<Vec<Deadlock>, Error>;
+}
+
+impl Handler<ListDeadlocks> for LockManager {
+    type Result = ResponseFuture<Result<Vec<Deadlock>, Error>>;
+
+    fn handle(&mut self, _: ListDeadlocks, _: &mut Context<Self>) -> Self::Result {
+        let crew = self.running().map(|crew| (crew.store.clone(), crew.inbox.clone()));
+        Box::pin(async move {
+            let (store, inbox) = crew?;
+            // A victim that has just been answered must find itself in the list.
+            inbox.record_deadlocks(&store).await;
+            store.waits.deadlocks().await
+        })
     }
 }
 

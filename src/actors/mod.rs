@@ -5,9 +5,11 @@
 
 mod dispatcher;
 mod janitor;
+mod liaison;
 mod locker;
 mod manager;
 mod messages;
+mod records;
 
 use std::thread;
 
@@ -53,6 +55,14 @@ impl Uplink {
         if let Some(manager) = self.0.upgrade() {
             manager.do_send(message);
         }
+    }
+
+    /// `None` if the manager has gone.
+    async fn ask<M: Message<Result: Send> + Send + 'static>(&self, message: M) -> Option<M::Result>
+    where
+        LockManager: Handler<M>,
+    {
+        self.0.upgrade()?.send(message).await.ok()
     }
 }
 

@@ -62,6 +62,13 @@ impl Limits {
             return Err(Error::TooLarge { what: "wait_ms", setting: "max_wait", limit });
         }
         match request {
+            Request::Acquire(acquire)
+                if acquire.wait_through_rollback && !acquire.is_auto_commit() =>
+            {
+                let problem = "with auto_commit false the caller has the row locked in its own \
+                               database, and would hold up the rollback that it waits for";
+                Err(Error::invalid("wait_through_rollback", problem))
+            }
             Request::Acquire(Acquire { owner, lease, .. }) => {
                 if let Some(owner) = owner {
                     without_nul("owner", owner)?;

@@ -167,13 +167,34 @@ macro_rules! paged {
 
 paged!(ListLocks, ListTransactions, ListAudit);
 
-/// Lists the requests that are waiting in this coordinator, in arrival order.
+/// Lists the requests that are waiting, in arrival order.
 #[derive(Clone, Debug, Default)]
 #[must_use = "a request does nothing until it is sent"]
 #[non_exhaustive]
-pub struct ListWaits {}
+pub struct ListWaits {
+    pub(crate) all: bool,
+}
 
 impl ListWaits {
+    /// Those of this coordinator, without asking the database.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Also those of the table's other coordinators, once they have waited for about 40 ms.
+    pub fn all(mut self) -> Self {
+        self.all = true;
+        self
+    }
+}
+
+/// Lists the last 100 deadlocks of all coordinators, newest first.
+#[derive(Clone, Debug, Default)]
+#[must_use = "a request does nothing until it is sent"]
+#[non_exhaustive]
+pub struct ListDeadlocks {}
+
+impl ListDeadlocks {
     /// All of them.
     pub fn new() -> Self {
         Self {}
@@ -216,6 +237,8 @@ pub struct Transaction {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Wait {
+    /// The coordinator in which it waits: its host, its process and a number of its own.
+    pub coordinator: String,
     /// Its transaction. A check need not name one.
     pub xid: Option<Xid>,
     /// The branch of an acquire. A check has none.
@@ -230,6 +253,20 @@ pub struct Wait {
     pub waited: Duration,
     /// How much longer it will wait.
     pub remaining: Duration,
+}
+
+/// A cycle of waiters that was broken.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Deadlock {
+    /// When it was recorded, by the database's clock.
+    pub at: SystemTime,
+    /// The coordinator that refused the victim.
+    pub coordinator: String,
+    /// The transaction whose request was refused.
+    pub victim: Xid,
+    /// Every edge of the cycle, starting with the victim's.
+    pub cycle: Vec<Edge>,
 }
 
 /// The record of a transaction whose locks were ended by an operator or by its lease.

@@ -1,6 +1,7 @@
 //! What callers say and what they are told: ids, rows, requests, answers and errors.
 
 mod answer;
+mod bulletin;
 mod error;
 mod ids;
 mod limits;
@@ -18,7 +19,8 @@ pub use answer::{Edge, Grant, Lease, Lock, Lockable, Released, Status};
 pub use error::{CloseReason, Error};
 pub use ids::{BranchId, Resource, Xid};
 pub use listing::{
-    AuditEntry, Filter, ListAudit, ListLocks, ListTransactions, ListWaits, Page, Transaction, Wait,
+    AuditEntry, Deadlock, Filter, ListAudit, ListDeadlocks, ListLocks, ListTransactions, ListWaits,
+    Page, Transaction, Wait,
 };
 pub use request::{
     Acquire, Check, ForceRelease, MarkRollbacking, ReleaseBranch, ReleaseRows, ReleaseTransaction,
@@ -29,12 +31,15 @@ pub use setup_error::SetupError;
 pub use stats::{BackgroundJob, Health, Stats};
 
 pub(crate) use answer::{Answer, FromAnswer, MAX_HOLDERS};
+pub(crate) use bulletin::{
+    Bulletin, News, POST_LIFETIME, Post, Question, SharedLink, SharedWait, WaitId,
+};
 pub(crate) use limits::Limits;
 pub(crate) use listing::Paging;
 pub(crate) use mask::{MASK, mask};
 pub(crate) use request::Request;
 pub(crate) use rows::Row;
-pub(crate) use text::Shown;
+pub(crate) use text::{SEPARATOR, Shown};
 pub(crate) use work::{
     Attempt, Failure, FailureKind, Holder, Look, MAX_BATCH_ROWS, Outcome, Write,
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use super::{BranchId, Error, Resource, Rows, Xid};
+use super::{BranchId, Error, Resource, Rows, Status, Xid};
 
 /// Takes all of the rows for one branch, or none of them.
 ///
@@ -19,6 +19,7 @@ pub struct Acquire {
     pub(crate) transaction_id: Option<i64>,
     pub(crate) owner: Option<String>,
     pub(crate) wait: Duration,
+    pub(crate) wait_through_rollback: bool,
     pub(crate) lease: Option<Duration>,
     auto_commit: Option<bool>,
 }
@@ -34,6 +35,7 @@ impl Acquire {
             rows,
             owner: None,
             wait: Duration::ZERO,
+            wait_through_rollback: false,
             lease: None,
             auto_commit: None,
         }
@@ -42,6 +44,15 @@ impl Acquire {
     /// Waits up to this long for the rows, in arrival order and holding none of them.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.wait = wait;
+        self
+    }
+
+    /// Goes on waiting when a holder is marked rollbacking, instead of being refused at once.
+    ///
+    /// That is for a caller who locks first and writes afterwards. One who has the row locked in its
+    /// own database would hold up that rollback, so with `auto_commit(false)` this is invalid.
+    pub fn wait_through_rollback(mut self) -> Self {
+        self.wait_through_rollback = true;
         self
     }
 
@@ -103,12 +114,13 @@ pub struct Check {
     pub(crate) resource: Resource,
     pub(crate) rows: Rows,
     pub(crate) wait: Duration,
+    pub(crate) wait_through_rollback: bool,
 }
 
 impl Check {
     /// A check that counts every holder and answers at once.
     pub fn new(resource: Resource, rows: Rows) -> Self {
-        Self { xid: None, resource, rows, wait: Duration::ZERO }
+        Self { xid: None, resource, rows, wait: Duration::ZERO, wait_through_rollback: false }
     }
 
     /// Leaves out the rows that this xid holds.
@@ -120,6 +132,13 @@ impl Check {
     /// Waits up to this long for the rows to come free.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.wait = wait;
+        self
+    }
+
+    /// Goes on waiting when a holder is marked rollbacking, instead of being answered at once. That
+    /// is only for a caller who does not have the rows locked in its own database.
+    pub fn wait_through_rollback(mut self) -> Self {
+        self.wait_through_rollback = true;
         self
     }
 }
@@ -293,6 +312,16 @@ impl Request {
             Self::Acquire(Acquire { wait, .. }) | Self::Check(Check { wait, .. }) => *wait,
             _ => Duration::ZERO,
         }
+    }
+
+    /// Whether a holder in this state ends its wait at once.
+    pub fn is_sent_away_by(&self, status: Status) -> bool {
+        let waits_through = match self {
+            Self::Acquire(acquire) => acquire.wait_through_rollback,
+            Self::Check(check) => check.wait_through_rollback,
+            _ => false,
+        };
+        status == Status::Rollbacking && !waits_through
     }
 
     /// Whether it asks for rows, and so goes through its resource's queue.

@@ -35,7 +35,7 @@ pub struct Stats {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BackgroundJob {
-    /// `expire_leases`, `forget_closures` or `vacuum`.
+    /// `expire_leases`, `forget_closures`, `vacuum` or `exchange_waits`.
     pub name: &'static str,
     /// How often it has run.
     pub runs: u64,

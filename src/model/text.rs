@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 
 /// Joins resource, table and pk into a row key.
-pub(super) const SEPARATOR: &str = "^^^";
+pub(crate) const SEPARATOR: &str = "^^^";
 
 /// Users' text as a message shows it: cut short, and with control characters escaped.
 pub(crate) struct Shown<'a>(pub &'a str);

@@ -31,8 +31,17 @@ pub(crate) struct Look {
     pub except: Option<Xid>,
     /// For so long, other coordinators should know that this one waits for the held rows.
     pub claim: Option<Duration>,
+    /// For so long, other coordinators should wake this one when one of the held rows changes.
+    pub wake: Option<Duration>,
     /// Whether a caller's answer rests on it, so that it must be shown to come from the primary.
     pub needs_proof: bool,
+}
+
+impl Look {
+    /// A look that counts every holder, and on which a caller's answer rests.
+    pub fn at(rows: Vec<(Resource, Row)>) -> Self {
+        Self { rows, except: None, claim: None, wake: None, needs_proof: true }
+    }
 }
 
 /// A lock on the row at `index` of a request or a look.

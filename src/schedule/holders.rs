@@ -10,7 +10,7 @@ use std::{
 
 use foldhash::HashMap;
 
-use crate::model::{Resource, Row, Xid};
+use crate::model::{Resource, Row, Status, Xid};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Belief {
@@ -40,8 +40,8 @@ impl Belief {
         }
     }
 
-    pub fn is_rollbacking(&self) -> bool {
-        matches!(self, Self::Rollbacking(_))
+    pub fn status(&self) -> Status {
+        if let Self::Rollbacking(_) = self { Status::Rollbacking } else { Status::Locked }
     }
 }
 
@@ -54,6 +54,8 @@ struct Beliefs {
     /// Rows that are believed to be free are left out.
     by_row: HashMap<(Resource, Row), Belief>,
     by_holder: HashMap<Xid, BTreeSet<(Resource, Row)>>,
+    /// Whether other coordinators are running, so that rows can change through them.
+    has_peers: bool,
 }
 
 impl Holders {
@@ -63,7 +65,7 @@ impl Holders {
 
     /// Returns what was believed before.
     pub(super) fn set(&self, resource: &Resource, row: &Row, belief: Belief) -> Belief {
-        let Beliefs { by_row, by_holder } = &mut *self.lock();
+        let Beliefs { by_row, by_holder, .. } = &mut *self.lock();
         let key = (resource.clone(), row.clone());
         let before = by_row.remove(&key).unwrap_or_default();
         if let Some(holder) = before.holder() {
@@ -84,6 +86,18 @@ impl Holders {
 
     pub(super) fn holds_any(&self, xid: &Xid) -> bool {
         self.lock().by_holder.contains_key(xid)
+    }
+
+    pub(super) fn all(&self) -> BTreeSet<Xid> {
+        self.lock().by_holder.keys().cloned().collect()
+    }
+
+    pub(super) fn has_peers(&self) -> bool {
+        self.lock().has_peers
+    }
+
+    pub(super) fn set_has_peers(&self, has_peers: bool) {
+        self.lock().has_peers = has_peers;
     }
 
     /// The rows that the xid is believed to hold, by resource.

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use super::ticket::{Id, Ticket};
-use crate::model::{Answer, Error, Look, Resource, Row, Xid};
+use crate::model::{Answer, Edge, Error, Look, Resource, Row, Xid};
 
 /// What the ledger wants done.
 pub(crate) enum Effect {
     Tell(Resource, Command),
     /// The job's outcome goes back to the ledger.
     Submit(Job),
+    /// Rows have been released, marked or left free, so other coordinators may want to know.
+    WakeOthers,
+    /// Nobody here waits for this row any more.
+    GiveUpClaim(Resource, Row),
+    RecordDeadlock(Vec<Edge>),
 }
 
 /// From the ledger to one resource's queue.
@@ -24,6 +29,8 @@ pub(crate) enum Command {
     Released { xid: Xid, rows: Vec<Row> },
     /// What is believed about these rows may be out of date, so read them again.
     Refresh(Vec<Row>),
+    /// Another coordinator says that this row has come free, or that its holder has been marked.
+    WakeUp(Row),
 }
 
 /// From a queue to the ledger.
@@ -36,6 +43,10 @@ pub(crate) enum Notice {
     Stalled(Id),
     /// A row that requests wait for is believed to have this new holder.
     NewHolder(Row, Xid),
+    /// An acquire has left its rows free for another coordinator.
+    GaveWay,
+    /// The last request that waited for a claimed row has left.
+    Unwanted(Row),
 }
 
 /// A write or a read for the backlog. It comes back to its sender with its outcome.
@@ -51,7 +62,14 @@ pub(crate) enum Job {
     /// Reads the holders of rows that requests wait for.
     Probe { look: Look, asked: u64 },
     /// Reads the holders in a cycle of waiters, before one of them is refused.
-    ConfirmCycle(Look),
+    ConfirmCycle { look: Look, scope: Scope },
+}
+
+/// Whose waiters a cycle is made of.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    ThisCoordinator,
+    SeveralCoordinators { victim: Id },
 }
 
 /// What a queue knows about the batch that an acquire should join.
@@ -72,7 +90,7 @@ impl Job {
             Self::Acquire { ticket, .. } | Self::Update(ticket) | Self::Look { ticket, .. } => {
                 Some(ticket)
             }
-            Self::Probe { .. } | Self::ConfirmCycle(_) => None,
+            Self::Probe { .. } | Self::ConfirmCycle { .. } => None,
         }
     }
 
@@ -80,16 +98,16 @@ impl Job {
     pub fn writer(&self) -> Option<&Arc<Ticket>> {
         match self {
             Self::Acquire { ticket, .. } | Self::Update(ticket) => Some(ticket),
-            Self::Look { .. } | Self::Probe { .. } | Self::ConfirmCycle(_) => None,
+            Self::Look { .. } | Self::Probe { .. } | Self::ConfirmCycle { .. } => None,
         }
     }
 
     pub fn row_count(&self) -> usize {
         match self {
             Self::Acquire { ticket, .. } | Self::Update(ticket) => ticket.request.row_count(),
-            Self::Look { look, .. } | Self::Probe { look, .. } | Self::ConfirmCycle(look) => {
-                look.rows.len()
-            }
+            Self::Look { look, .. }
+            | Self::Probe { look, .. }
+            | Self::ConfirmCycle { look, .. } => look.rows.len(),
         }
     }
 

@@ -82,7 +82,7 @@ impl Route {
             Job::Update(_) | Job::Acquire { company: Company::Release, .. } => {
                 Self { lane: Lane::Writes, priority: Priority::Urgent }
             }
-            Job::Look { .. } | Job::Probe { .. } | Job::ConfirmCycle(_) => {
+            Job::Look { .. } | Job::Probe { .. } | Job::ConfirmCycle { .. } => {
                 Self { lane: Lane::Reads, priority: Priority::Ordinary }
             }
         }

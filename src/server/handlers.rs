@@ -6,7 +6,7 @@ use actix_web::{
     web::{Data, Query},
 };
 use rowlock::{
-    Error, ForceRelease, ListWaits,
+    Error, ForceRelease, ListDeadlocks,
     wire::{self, Body, MayWait, Wire},
 };
 
@@ -111,9 +111,17 @@ pub async fn list_transactions(
     Ok(Answer(state.locks().list_transactions(query.0.into_list_transactions()?).await?.to_wire()))
 }
 
-#[utoipa::path(get, path = "/v1/waits", responses((status = OK, body = wire::Waits)))]
-pub async fn list_waits(state: Data<State>, _: Query<wire::NoQuery>) -> Reply<wire::Waits> {
-    Ok(Answer(wire::Waits { waits: state.locks().list_waits(ListWaits::new()).await?.to_wire() }))
+#[utoipa::path(get, path = "/v1/waits", params(wire::WaitsQuery),
+    responses((status = OK, body = wire::Waits)))]
+pub async fn list_waits(state: Data<State>, query: Query<wire::WaitsQuery>) -> Reply<wire::Waits> {
+    let waits = state.locks().list_waits(query.0.into_list_waits()?).await?;
+    Ok(Answer(wire::Waits { waits: waits.to_wire() }))
+}
+
+#[utoipa::path(get, path = "/v1/deadlocks", responses((status = OK, body = wire::Deadlocks)))]
+pub async fn list_deadlocks(state: Data<State>, _: Query<wire::NoQuery>) -> Reply<wire::Deadlocks> {
+    let deadlocks = state.locks().list_deadlocks(ListDeadlocks::new()).await?;
+    Ok(Answer(wire::Deadlocks { deadlocks: deadlocks.to_wire() }))
 }
 
 #[utoipa::path(get, path = "/v1/admin/audit", params(wire::AuditQuery),

@@ -22,6 +22,7 @@ use super::{batch, handlers, operation, reply::STATUSES};
         handlers::list_locks,
         handlers::list_transactions,
         handlers::list_waits,
+        handlers::list_deadlocks,
         handlers::list_audit,
         handlers::healthz,
         handlers::readyz,

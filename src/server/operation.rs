@@ -23,6 +23,7 @@ pub const BATCH: Operation = Operation::new("batch", Role::Read);
 pub const LIST_LOCKS: Operation = Operation::new("list_locks", Role::Read);
 pub const LIST_TRANSACTIONS: Operation = Operation::new("list_transactions", Role::Read);
 pub const LIST_WAITS: Operation = Operation::new("list_waits", Role::Read);
+pub const LIST_DEADLOCKS: Operation = Operation::new("list_deadlocks", Role::Read);
 pub const LIST_AUDIT: Operation = Operation::new("list_audit", Role::Admin);
 
 pub const ALL: &[Operation] = &[
@@ -38,6 +39,7 @@ pub const ALL: &[Operation] = &[
     LIST_LOCKS,
     LIST_TRANSACTIONS,
     LIST_WAITS,
+    LIST_DEADLOCKS,
     LIST_AUDIT,
 ];
 

@@ -40,6 +40,7 @@ pub fn configure(app: &mut ServiceConfig) {
         .service(list("/v1/locks", op::LIST_LOCKS, to(handlers::list_locks)))
         .service(list("/v1/transactions", op::LIST_TRANSACTIONS, to(handlers::list_transactions)))
         .service(list("/v1/waits", op::LIST_WAITS, to(handlers::list_waits)))
+        .service(list("/v1/deadlocks", op::LIST_DEADLOCKS, to(handlers::list_deadlocks)))
         .service(list("/v1/admin/audit", op::LIST_AUDIT, to(handlers::list_audit)))
         .service(get("/metrics", readers, to(handlers::metrics)))
         .service(get("/console/overview", readers, to(console::overview)))

@@ -63,8 +63,7 @@ async fn play(seed: u64, store: &Store, client: &Client) {
             assert_eq!(comparable(real), model.write(&writes, |_| None), "{writes:?}");
         }
         for check in &checks {
-            let (rows, except) = (table::keys(check), check.xid().cloned());
-            let look = Look { rows, except, claim: None, needs_proof: true };
+            let look = Look { except: check.xid().cloned(), ..Look::at(table::keys(check)) };
             let real = store.batches.look(&[&look], ATTEMPT).await.unwrap();
             assert_eq!(comparable(real), [model.look(&look)], "{look:?}");
         }

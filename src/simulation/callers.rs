@@ -117,10 +117,16 @@ impl Callers {
         match rng.random_range(0..100) {
             0..54 => {
                 let acquire = Acquire::new(xid, branch, resource, rows).wait(wait);
-                let acquire = acquire.transaction_id(number as i64).auto_commit(rng.random());
+                let acquire = match rng.random_range(0..3) {
+                    0 => acquire.auto_commit(false),
+                    1 => acquire.wait_through_rollback(),
+                    _ => acquire,
+                };
+                let acquire = acquire.transaction_id(number as i64);
                 Request::Acquire(if rng.random_bool(0.3) { acquire.lease(LEASE) } else { acquire })
             }
-            54..59 => Request::Check(Check::new(resource, rows).wait(wait)),
+            54..57 => Request::Check(Check::new(resource, rows).wait(wait)),
+            57..59 => Request::Check(Check::new(resource, rows).wait(wait).wait_through_rollback()),
             59..63 => Request::Check(Check::new(resource, rows).wait(wait).xid(xid)),
             63..70 => Request::ReleaseBranch(ReleaseBranch::new(xid, branch)),
             70..74 => Request::ReleaseRows(ReleaseRows::new(xid, resource, rows)),

@@ -7,7 +7,7 @@ use std::{
 
 use super::callers::{Call, RESOURCES};
 use crate::{
-    model::{Failure, KeyMode, Limits, Outcome, Resource, Xid},
+    model::{Failure, KeyMode, Limits, News, Outcome, Post, Resource, Row, Xid},
     schedule::{Backlog, Batch, Command, Effect, Holders, Job, Ledger, Notice, Queue},
 };
 
@@ -34,16 +34,27 @@ pub struct Flight {
     pub result: Option<Result<Vec<Outcome>, Failure>>,
 }
 
+/// An exchange between the ledger and the board.
+pub enum Exchange {
+    Outward(Option<Post>),
+    /// With no news if it has failed.
+    Homeward(Option<News>),
+}
+
 /// What a step has done that the promises need to know. A number is a call's.
 pub enum Event {
     StartedWaiting(usize),
     SteppedAside(usize),
     /// The last of the flights has just left.
     Departed,
+    /// It has told the other coordinators that rows have changed.
+    WokeOthers,
 }
 
 pub struct Coordinator {
+    pub id: i64,
     pub ledger: Ledger,
+    pub exchange: Option<Exchange>,
     pub flights: Vec<Flight>,
     pub events: Vec<Event>,
     holders: Holders,
@@ -57,7 +68,7 @@ pub struct Coordinator {
 }
 
 impl Coordinator {
-    pub fn new(writers: usize, now: Instant) -> Self {
+    pub fn new(id: i64, writers: usize, now: Instant) -> Self {
         let limits = Limits { request_timeout: REQUEST_TIMEOUT, ..Limits::default() };
         let holders = Holders::default();
         let queue = |name: &str| {
@@ -65,7 +76,9 @@ impl Coordinator {
             (resource.clone(), Queue::new(resource, holders.clone()), VecDeque::new())
         };
         Self {
-            ledger: Ledger::new(limits, KeyMode::Normalized, holders.clone()),
+            id,
+            ledger: Ledger::new(limits, KeyMode::Normalized, holders.clone(), id, now),
+            exchange: None,
             flights: vec![],
             events: vec![],
             ledger_mail: VecDeque::new(),
@@ -83,6 +96,7 @@ impl Coordinator {
         self.ledger_mail.is_empty()
             && self.backlog_mail.is_empty()
             && self.flights.is_empty()
+            && self.exchange.is_none()
             && self.queues.iter().all(|(_, _, mail)| mail.is_empty())
     }
 
@@ -108,10 +122,22 @@ impl Coordinator {
 
     pub fn next_timer(&self) -> Instant {
         let alarms = self.queues.iter().filter_map(|(_, queue, _)| queue.alarm());
-        alarms.fold(self.next_tick, Instant::min)
+        alarms.chain(self.ledger.exchange_due()).fold(self.next_tick, Instant::min)
+    }
+
+    pub fn wake_up(&mut self, resource: &Resource, row: Row) {
+        self.tell(resource, Command::WakeUp(row));
+    }
+
+    pub fn end_exchange(&mut self, news: Option<News>, now: Instant) {
+        self.ledger.end_exchange(news, now);
+        self.flush_ledger();
     }
 
     pub fn fire_timers(&mut self, now: Instant) {
+        if self.ledger.exchange_due().is_some_and(|due| due <= now) {
+            self.exchange = Some(Exchange::Outward(self.ledger.begin_exchange(now)));
+        }
         if self.next_tick <= now {
             self.next_tick = now + self.ledger.tick_interval();
             self.ledger.tick(now);
@@ -168,12 +194,16 @@ impl Coordinator {
         for effect in self.ledger.flush() {
             match effect {
                 Effect::Submit(job) => self.backlog_mail.push_back((vec![job], None)),
-                Effect::Tell(resource, command) => {
-                    let queue = self.queues.iter_mut().find(|queue| queue.0 == resource);
-                    queue.unwrap().2.push_back(ToQueue::Command(command));
-                }
+                Effect::Tell(resource, command) => self.tell(&resource, command),
+                Effect::WakeOthers => self.events.push(Event::WokeOthers),
+                Effect::GiveUpClaim(..) | Effect::RecordDeadlock(_) => {}
             }
         }
+    }
+
+    fn tell(&mut self, resource: &Resource, command: Command) {
+        let queue = self.queues.iter_mut().find(|queue| queue.0 == *resource);
+        queue.unwrap().2.push_back(ToQueue::Command(command));
     }
 
     fn flush_queue(&mut self, index: usize, now: Instant) {
@@ -182,7 +212,7 @@ impl Coordinator {
             match notice {
                 Notice::Waiting(id) => self.events.push(Event::StartedWaiting(self.call(id))),
                 Notice::Finished(id, _) | Notice::Stalled(id) => self.step_aside(id),
-                Notice::NewHolder(..) => {}
+                Notice::NewHolder(..) | Notice::GaveWay | Notice::Unwanted(_) => {}
             }
             self.ledger_mail.push_back(ToLedger::Notice(index, notice));
         }

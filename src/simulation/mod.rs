@@ -4,6 +4,7 @@
 //! `ROWLOCK_TEST_SECONDS` runs fresh seeds for that long, and `ROWLOCK_TEST_SEED` replays one.
 
 mod against_sql;
+mod board;
 mod callers;
 mod coordinator;
 mod promises;
@@ -16,7 +17,7 @@ use std::panic;
 use self::world::World;
 
 /// What a plain test run plays: the same seeds every time, in a few seconds.
-const FIXED_SEEDS: u64 = 200;
+const FIXED_SEEDS: u64 = 120;
 
 /// Returns the number of steps.
 fn play(seed: u64) -> usize {

@@ -25,6 +25,10 @@ const PROBE: Duration = Duration::from_millis(250);
 /// The ledger's tick. It remembers a release for one or two, and retries an unconfirmed cycle after one.
 const TICK: Duration = Duration::from_millis(50);
 
+/// How long a cycle may stand, within one coordinator and across several.
+const CYCLE_WITHIN: Duration = Duration::from_millis(100);
+const CYCLE_ACROSS: Duration = Duration::from_millis(500);
+
 /// A waiter, a row and its holder.
 type Wait = (Xid, Key, Xid);
 
@@ -56,7 +60,9 @@ impl Scene {
         for call in calls.filter(|call| call.request.wants_rows()) {
             let Some(xid) = call.xid() else { continue };
             for key in &call.keys {
-                if let Some(hold) = self.table.blocker(key, Some(xid)) {
+                // A holder that is rolling back will release its rows, whatever it waits for.
+                let blocker = self.table.blocker(key, Some(xid));
+                if let Some(hold) = blocker.filter(|hold| hold.status == Status::Locked) {
                     waits.insert((xid.clone(), key.clone(), hold.xid.clone()));
                 }
             }
@@ -74,6 +80,10 @@ pub struct Promises {
     last_quiet: Option<Instant>,
     /// Until when a probe may still be needed to find out what has happened.
     excused_until: Option<Instant>,
+    /// Until when what coordinators have told each other may have been lost, or be out of date.
+    cycles_excused_until: Option<Instant>,
+    /// Since when there has been a cycle within one coordinator, and any cycle at all.
+    cycle_within_since: Option<Instant>,
     cycle_since: Option<Instant>,
 }
 
@@ -103,6 +113,11 @@ impl Promises {
         no_row_without_a_grant(scene);
         self.progress(scene, is_quiet);
         answered
+    }
+
+    pub fn excuse_cycles_until(&mut self, until: Instant) {
+        self.cycles_excused_until = self.cycles_excused_until.max(Some(until));
+        self.cycle_since = None;
     }
 
     pub fn note_look(&mut self, scene: &Scene) {
@@ -146,7 +161,7 @@ impl Promises {
                 "call {number} names a holder that had left"
             );
         }
-        if holders.first().is_some_and(|holder| holder.status == Status::Locked) {
+        if holders.first().is_some_and(|holder| !call.request.is_sent_away_by(holder.status)) {
             assert!(scene.now >= call.arrived + call.request.wait(), "call {number} gave up early");
         }
         match answer {
@@ -190,7 +205,7 @@ impl Promises {
             self.excused_until = Some(now + PROBE);
         }
         if self.excused_until.is_some_and(|until| now <= until) {
-            self.cycle_since = None;
+            (self.cycle_within_since, self.cycle_since) = (None, None);
             return;
         }
         let waiters = || scene.calls.iter().enumerate().filter(|(_, call)| call.is_waiting(now));
@@ -198,18 +213,29 @@ impl Promises {
             let blockers =
                 || call.keys.iter().filter_map(|key| scene.table.blocker(key, call.xid()));
             assert!(blockers().next().is_some(), "call {number} sleeps on free rows");
-            let is_behind_rollback = blockers().any(|hold| hold.status == Status::Rollbacking);
+            let is_behind_rollback =
+                blockers().any(|hold| call.request.is_sent_away_by(hold.status));
             assert!(!is_behind_rollback, "call {number} waits for a rollback");
         }
-        let in_cycles = (0..3).flat_map(|at| {
-            in_cycles(
-                scene.waits(waiters().map(|(_, call)| call).filter(|call| call.coordinator == at)),
-            )
-        });
-        let in_cycles: Vec<Wait> = in_cycles.collect();
-        self.cycle_since = (!in_cycles.is_empty()).then(|| self.cycle_since.unwrap_or(now));
-        let is_overdue = self.cycle_since.is_some_and(|since| now > since + 2 * TICK);
-        assert!(!is_overdue, "a cycle stands: {in_cycles:?}");
+        self.no_cycle_stands(scene);
+    }
+
+    fn no_cycle_stands(&mut self, scene: &Scene) {
+        let now = scene.now;
+        let waiters = || scene.calls.iter().filter(|call| call.is_waiting(now));
+        let coordinators: BTreeSet<usize> = waiters().map(|call| call.coordinator).collect();
+        let within = |at| in_cycles(scene.waits(waiters().filter(|call| call.coordinator == at)));
+        let within: BTreeSet<Wait> = coordinators.into_iter().flat_map(within).collect();
+        let is_excused = self.cycles_excused_until.is_some_and(|until| now <= until);
+        let anywhere = if is_excused { BTreeSet::new() } else { in_cycles(scene.waits(waiters())) };
+
+        for (waits, since, limit) in [
+            (within, &mut self.cycle_within_since, CYCLE_WITHIN),
+            (anywhere, &mut self.cycle_since, CYCLE_ACROSS),
+        ] {
+            *since = if waits.is_empty() { None } else { since.or(Some(now)) };
+            assert!(since.is_none_or(|since| now <= since + limit), "a cycle stands: {waits:?}");
+        }
     }
 }
 

@@ -12,16 +12,17 @@ use rand::{
 };
 
 use super::{
+    board::Board,
     callers::{Call, Callers, RESOURCES, number_of},
-    coordinator::{Coordinator, Event},
+    coordinator::{Coordinator, Event, Exchange},
     promises::{self, FOREIGN, Promises, Scene},
     seeds,
     table::Table,
 };
 use crate::{
     model::{
-        Acquire, Failure, FailureKind, MarkRollbacking, Outcome, ReleaseTransaction, Request,
-        Write, Xid,
+        Acquire, Failure, FailureKind, MarkRollbacking, Outcome, POST_LIFETIME, ReleaseTransaction,
+        Request, Write, Xid,
     },
     schedule::Work,
 };
@@ -43,6 +44,8 @@ pub struct World {
     promises: Promises,
     callers: Callers,
     coordinators: Vec<Coordinator>,
+    last_coordinator: i64,
+    board: Board,
     /// Of every thousand batches, how many fail.
     faults: u32,
     /// Of every thousand steps, how many are those of a writer that is no coordinator.
@@ -56,14 +59,16 @@ impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let now = Instant::now();
-        let count = *[1, 1, 2, 3].choose(&mut rng).unwrap();
+        let count = *[1, 2, 3].choose(&mut rng).unwrap();
         Self {
             scene: Scene::new(now),
             promises: Promises::default(),
             callers: Callers::new(&mut rng),
             coordinators: (0..count)
-                .map(|_| Coordinator::new(rng.random_range(1..=3), now))
+                .map(|id| Coordinator::new(id, rng.random_range(1..=3), now))
                 .collect(),
+            last_coordinator: count,
+            board: Board::new(now),
             faults: *[0, 0, 30, 300].choose(&mut rng).unwrap(),
             rivalry: *[0, 0, 5, 50].choose(&mut rng).unwrap(),
             haste: *[1, 4, 20].choose(&mut rng).unwrap(),
@@ -102,6 +107,7 @@ impl World {
             _ if self.is_quiet() => self.pass_time(Duration::MAX),
             20 if self.chance(200) => self.hang_up(),
             20 if self.chance(20) => self.shut_down(at),
+            20 if self.chance(self.faults / 10) => self.crash(at),
             21 if self.chance(self.faults) => self.stand_still(),
             22..25 => self.pass_time(Duration::from_millis(1)),
             25..40 => self.coordinators[at].run_ledger(messages),
@@ -110,6 +116,7 @@ impl World {
                 self.coordinators[at].run_queue(queue, messages, now);
             }
             60..75 => self.coordinators[at].run_backlog(messages, now),
+            75..85 => self.move_the_exchange(at),
             _ => self.move_a_flight(at),
         }
         // Once a coordinator has shut down, another takes its place.
@@ -119,11 +126,67 @@ impl World {
             && coordinator.is_quiet()
         {
             assert!(coordinator.has_kept_nothing(), "something outlived a shutdown");
-            self.coordinators[at] = Coordinator::new(2, now);
+            self.replace(at);
         }
     }
 
+    /// The others go on seeing the old one's last bulletin, whose cycles can hide real ones.
+    fn replace(&mut self, at: usize) {
+        self.last_coordinator += 1;
+        self.coordinators[at] = Coordinator::new(self.last_coordinator, 2, self.scene.now);
+        self.promises.excuse_cycles_until(self.scene.now + POST_LIFETIME);
+    }
+
+    /// Its callers learn no more than that their connections have broken.
+    fn crash(&mut self, at: usize) {
+        self.trace(format_args!("coordinator {at} crashes"));
+        self.coordinators[at].ledger.abandon("it has crashed");
+        self.scene.is_disturbed = true;
+        self.replace(at);
+    }
+
+    fn move_the_exchange(&mut self, at: usize) {
+        let (id, now) = (self.coordinators[at].id, self.scene.now);
+        let post = match self.coordinators[at].exchange.take() {
+            Some(Exchange::Outward(post)) => post,
+            Some(Exchange::Homeward(news)) => return self.coordinators[at].end_exchange(news, now),
+            None => return,
+        };
+        self.trace(format_args!("coordinator {at} posts {post:?}"));
+        let fails = self.chance(self.faults);
+        match post {
+            Some(post) if fails && self.rng.random() => self.board.strays.push((id, post)),
+            Some(post) => self.board.post(id, post, now),
+            None => {}
+        }
+        let news = (!fails).then(|| self.board.read(id, now));
+        self.coordinators[at].exchange = Some(Exchange::Homeward(news));
+        if fails {
+            self.disturb_the_board();
+        }
+    }
+
+    fn disturb_the_board(&mut self) {
+        self.promises.excuse_cycles_until(self.scene.now);
+        if self.chance(100) {
+            self.board.wipe();
+        }
+        if !self.board.strays.is_empty() && self.chance(500) {
+            let (id, post) = self.board.strays.remove(0);
+            self.board.post(id, post, self.scene.now);
+            self.promises.excuse_cycles_until(self.scene.now + POST_LIFETIME);
+        }
+    }
+
+    /// A wake-up is a hint, so it may as well name any row.
+    fn wake_somebody(&mut self) {
+        let (resource, rows) = self.callers.rows(&mut self.rng);
+        let at = self.rng.random_range(0..self.coordinators.len());
+        self.coordinators[at].wake_up(&resource, rows.sorted()[0].clone());
+    }
+
     fn take_events(&mut self) {
+        let mut wake_ups = 0;
         for coordinator in &mut self.coordinators {
             let mut departures = 0;
             for event in mem::take(&mut coordinator.events) {
@@ -133,6 +196,7 @@ impl World {
                     }
                     Event::SteppedAside(call) => self.scene.calls[call].stepped_aside = true,
                     Event::Departed => departures += 1,
+                    Event::WokeOthers => wake_ups += 1,
                 }
             }
             let work: Vec<_> =
@@ -140,6 +204,9 @@ impl World {
             for newest in work.len() - departures..work.len() {
                 promises::check_departure(&self.scene.calls, &work[newest], &work[..newest]);
             }
+        }
+        for _ in 0..wake_ups {
+            self.wake_somebody();
         }
     }
 
@@ -206,6 +273,7 @@ impl World {
     /// The store stands still for long enough that deadlines pass.
     fn stand_still(&mut self) {
         let until = self.scene.now + Duration::from_millis(self.rng.random_range(1..1500));
+        self.promises.excuse_cycles_until(until);
         while self.scene.now < until {
             self.pass_time(until - self.scene.now);
         }

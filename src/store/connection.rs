@@ -4,7 +4,7 @@ use std::{
     future::poll_fn,
     hash::{BuildHasher, RandomState},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -12,7 +12,7 @@ use std::{
 
 use foldhash::HashMap;
 use futures_util::future::{OptionFuture, join4};
-use tokio::{runtime::Handle, task::AbortHandle, time::timeout};
+use tokio::{runtime::Handle, sync::mpsc, task::AbortHandle, time::timeout};
 use tokio_postgres::{
     AsyncMessage, Client, Row, Statement,
     types::{ToSql, Type},
@@ -30,6 +30,21 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) type Arguments<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
+/// What tells one coordinator from the others.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    pub id: i64,
+    /// For people: its host, its process, and enough of the id to tell two in one process apart.
+    pub name: String,
+}
+
+impl Identity {
+    pub(super) fn new() -> Self {
+        let (id, host) = (random_id(), nix::unistd::gethostname().unwrap_or_default());
+        Self { id, name: format!("{}/{}/{:04x}", host.display(), std::process::id(), id as u16) }
+    }
+}
+
 /// What every session of one coordinator is opened with.
 pub(super) struct Session {
     sql: Arc<Sql>,
@@ -38,8 +53,8 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(sql: Arc<Sql>, key_mode: KeyMode) -> Self {
-        Self { sql, key_mode, coordinator: random_id() }
+    pub fn new(sql: Arc<Sql>, key_mode: KeyMode, coordinator: i64) -> Self {
+        Self { sql, key_mode, coordinator }
     }
 }
 
@@ -54,8 +69,15 @@ pub(super) struct Connection {
     socket: AbortHandle,
     canceller: Canceller,
     cancels_if_dropped: bool,
-    /// The server has reported a commit as done that its standby did not confirm.
-    is_unconfirmed: Arc<AtomicBool>,
+    unasked: Arc<Unasked>,
+}
+
+/// What the server says without being asked.
+#[derive(Default)]
+struct Unasked {
+    /// It has reported a commit as done that its standby did not confirm.
+    is_unconfirmed: AtomicBool,
+    notifications: OnceLock<mpsc::Sender<String>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,7 +100,7 @@ enum Backend {
 impl Connection {
     /// Opens a session. With `awaits_standby`, that succeeds only on a primary that can commit.
     pub async fn open(link: Link, session: &Session, awaits_standby: bool) -> Result<Self, String> {
-        let is_unconfirmed = Arc::new(AtomicBool::new(false));
+        let unasked = Arc::new(Unasked::default());
         let mut connection = Self {
             session: random_id(),
             client: link.client,
@@ -86,10 +108,10 @@ impl Connection {
             state: State::Idle,
             backend: Backend::Pooled { origin: None },
             sql: session.sql.clone(),
-            socket: tokio::spawn(drive(link.socket, is_unconfirmed.clone())).abort_handle(),
+            socket: tokio::spawn(drive(link.socket, unasked.clone())).abort_handle(),
             canceller: link.canceller,
             cancels_if_dropped: false,
-            is_unconfirmed,
+            unasked,
         };
         let opened = async {
             connection.configure(link.application_name.as_deref()).await?;
@@ -137,6 +159,20 @@ impl Connection {
             *origin = found.get("origin");
         }
         Ok(())
+    }
+
+    /// Passes on the payload of each notification on `channel`. Returns false behind a pooler, where
+    /// they would reach whichever client has the backend.
+    pub async fn listen(
+        &mut self,
+        channel: &str,
+        notifications: mpsc::Sender<String>,
+    ) -> Result<bool, Failure> {
+        if let Backend::Pooled { .. } = self.backend {
+            return Ok(false);
+        }
+        self.unasked.notifications.set(notifications).expect("a connection listens only once");
+        self.query_bare(&format!("LISTEN {channel}"), &[]).await.map(|_| true)
     }
 
     /// Has the server stop the next statement if its future is dropped. A backend that awaits its
@@ -211,7 +247,7 @@ impl Connection {
 
     fn conclude(&mut self, result: Result<Vec<Row>, Failure>) -> Result<Vec<Row>, Failure> {
         self.cancels_if_dropped = false;
-        if self.is_unconfirmed.load(Relaxed) {
+        if self.unasked.is_unconfirmed.load(Relaxed) {
             let cause = "the synchronous standby did not confirm the commit";
             return Err(FailureKind::Lost.because(cause));
         }
@@ -237,15 +273,21 @@ impl Drop for Connection {
     }
 }
 
-/// Moves the connection's bytes, and looks out for the warning with which PostgreSQL reports a
-/// commit as done after its wait for the standby was cancelled.
-async fn drive(mut socket: Socket, is_unconfirmed: Arc<AtomicBool>) {
+/// Moves the connection's bytes.
+async fn drive(mut socket: Socket, unasked: Arc<Unasked>) {
     while let Some(Ok(message)) = poll_fn(|cx| socket.poll_message(cx)).await {
-        // The text depends on the server's language, and the name of the routine does not.
-        if let AsyncMessage::Notice(notice) = message
-            && notice.routine() == Some("SyncRepWaitForLSN")
-        {
-            is_unconfirmed.store(true, Relaxed);
+        match message {
+            // With this warning PostgreSQL reports a commit as done after its wait for the standby
+            // was cancelled. The text depends on the server's language, and the routine does not.
+            AsyncMessage::Notice(notice) if notice.routine() == Some("SyncRepWaitForLSN") => {
+                unasked.is_unconfirmed.store(true, Relaxed);
+            }
+            AsyncMessage::Notification(notification) => {
+                if let Some(notifications) = unasked.notifications.get() {
+                    notifications.try_send(notification.payload().to_owned()).ok();
+                }
+            }
+            _ => {}
         }
     }
 }

@@ -40,10 +40,10 @@ const CREATE_FORMAT_1: Step = (
 );
 
 /// What has been added to the tables of format 1, each with the revision that it leads to.
-const UPGRADES: [(i32, Step); 1] = [(
-    2,
-    ("add the columns revision and fence_origin to the meta table", sql_file!("upgrades", 2)),
-)];
+const UPGRADES: [(i32, Step); 2] = [
+    (2, ("add columns to the tables of sessions, claims and settings", sql_file!("upgrades", 2))),
+    (3, ("create the tables of coordinators, waits and deadlocks", sql_file!("upgrades", 3))),
+];
 
 const CREATE_FUNCTIONS: Step = ("create this release's functions", FUNCTIONS);
 const RECORD_ORIGIN: Step =

@@ -9,20 +9,33 @@ mod health;
 mod listing;
 mod maintenance;
 mod migration;
+mod peers;
 mod pool;
 mod reader;
 mod sql;
 mod values;
+mod waits;
 
 use std::sync::Arc;
 
 #[cfg(feature = "cli")]
 pub use connect::RawManager;
 pub use migration::Migration;
+pub(crate) use peers::KEPT_DEADLOCKS;
 
 use self::{
-    batch::Batches, connect::Address, connection::Session, cursor::Cursors, health::Monitor,
-    listing::Listings, maintenance::Maintenance, pool::Pool, reader::Reader, sql::Sql,
+    batch::Batches,
+    connect::Address,
+    connection::{Identity, Session},
+    cursor::Cursors,
+    health::Monitor,
+    listing::Listings,
+    maintenance::Maintenance,
+    peers::Board,
+    pool::Pool,
+    reader::Reader,
+    sql::Sql,
+    waits::Waits,
 };
 use crate::{
     config::Config,
@@ -30,16 +43,20 @@ use crate::{
 };
 
 /// Connections beside those of the writers and the listings: two each for checks, large batches and
-/// stalled ones, three for the Janitor, and one for readiness. None is opened before it is needed.
-const OTHER_CONNECTIONS: usize = 10;
+/// stalled ones, three each for the Janitor and the Liaison, and one for readiness. None is opened
+/// before it is needed.
+const OTHER_CONNECTIONS: usize = 13;
 
 /// The lock table, as one coordinator sees it.
 pub(crate) struct Store {
     pub key_mode: KeyMode,
+    pub identity: Identity,
     pub batches: Batches,
     pub listings: Listings,
     pub maintenance: Maintenance,
     pub monitor: Monitor,
+    pub board: Board,
+    pub waits: Waits,
     pool: Pool,
 }
 
@@ -52,7 +69,9 @@ impl Store {
         let meta = migration::prepare(&address, &sql.names, config.key_mode).await?;
         let key_mode = meta.key_mode;
         let size = config.writers + reader::CONNECTIONS + OTHER_CONNECTIONS;
-        let pool = Pool::open(address, Session::new(sql.clone(), key_mode), size).await?;
+        let identity = Identity::new();
+        let session = Session::new(sql.clone(), key_mode, identity.id);
+        let pool = Pool::open(address, session, size).await?;
         let timeout = config.limits.request_timeout;
         let reader = Arc::new(Reader::new(pool.clone(), sql.clone(), &config.limits));
         let cursors = Cursors::new(&meta.cursor_key)?;
@@ -61,7 +80,10 @@ impl Store {
             batches: Batches::new(pool.clone(), sql.clone(), timeout),
             listings: Listings::new(reader.clone(), sql.clone(), cursors, key_mode),
             maintenance: Maintenance::new(pool.clone(), sql.clone(), timeout),
+            board: Board::new(pool.clone(), sql.clone(), identity.clone()),
+            waits: Waits::new(reader.clone(), sql.clone(), identity.id),
             monitor: Monitor::new(reader, sql),
+            identity,
             pool,
         })
     }

@@ -73,6 +73,11 @@ impl Pool {
         self.connector.connect().await
     }
 
+    /// Whether a connection from [`connect`](Self::connect) is as good as those in the pool.
+    pub fn is_usable(&self, connection: &Connection) -> bool {
+        self.connector.is_usable(connection)
+    }
+
     /// Gives up on a statement that takes milliseconds, and then takes every connection for dead.
     pub async fn expect_within(
         &self,

@@ -26,6 +26,8 @@ pub(super) const FUNCTIONS: &str = concat!(
     sql_file!("functions", look),
     sql_file!("functions", ready),
     sql_file!("functions", janitor),
+    sql_file!("functions", wake),
+    sql_file!("functions", peers),
 );
 
 macro_rules! statements {
@@ -50,22 +52,27 @@ statements!(
     census,
     configure,
     end_session,
+    exchange,
     expire,
     forget,
     health,
     is_direct,
     is_working,
     list_audit,
+    list_deadlocks,
     list_locks,
     list_transactions,
+    list_waits,
     look,
     open_session,
     prove_primary,
+    record_deadlocks,
     require_origin,
     resources,
     try_locking,
     vacuum,
-    vacuum_blocker
+    vacuum_blocker,
+    wake
 );
 
 /// Fills in the parts that several statements share.

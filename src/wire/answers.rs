@@ -134,6 +134,10 @@ answer! {
 answer! {
     /// A request that is waiting for rows.
     pub struct Wait for crate::Wait {
+        /// The coordinator in which it waits: its host, its process and a number of its own.
+        // Servers of release 0.1 leave it out.
+        #[serde(default)]
+        coordinator: String,
         /// Null for a check without an xid.
         xid: Option<String>,
         /// Null for a check.
@@ -178,7 +182,28 @@ answer! {
     }
 }
 
-/// The requests that are waiting in this server, in arrival order.
+answer! {
+    /// A cycle of waiters that was broken.
+    pub struct Deadlock for crate::Deadlock {
+        #[cfg_attr(feature = "server", schema(format = DateTime))]
+        at: String,
+        /// The coordinator that refused the victim.
+        coordinator: String,
+        /// The xid whose request was refused.
+        victim: String,
+        /// Every edge, starting with the victim's.
+        cycle: Vec<Edge>,
+    }
+}
+
+/// The last 100 deadlocks of all coordinators, newest first.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
+pub struct Deadlocks {
+    pub deadlocks: Vec<Deadlock>,
+}
+
+/// The requests that are waiting, in arrival order.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Waits {

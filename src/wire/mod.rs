@@ -17,10 +17,12 @@ mod refusal;
 mod requests;
 mod rows;
 
-pub use answers::{Audit, Done, Grant, Lease, Lockable, Locks, Released, Transactions, Waits};
+pub use answers::{
+    Audit, Deadlocks, Done, Grant, Lease, Lockable, Locks, Released, Transactions, Waits,
+};
 pub use batch::{Batch, BatchLine, BatchRequest, UnreadRequest};
 pub use convert::Wire;
-pub use queries::{AuditQuery, FilterQuery, NoQuery};
+pub use queries::{AuditQuery, FilterQuery, NoQuery, WaitsQuery};
 pub use refusal::Refusal;
 pub use requests::{
     Acquire, Body, Check, ForceRelease, MarkRollbacking, MayWait, ReleaseBranch, ReleaseRows,

@@ -6,7 +6,9 @@ use std::{str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BranchId, Error, Filter, ListAudit, ListLocks, ListTransactions, model::Paging};
+use crate::{
+    BranchId, Error, Filter, ListAudit, ListLocks, ListTransactions, ListWaits, model::Paging,
+};
 
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
@@ -114,6 +116,31 @@ impl From<ListAudit> for AuditQuery {
     fn from(ListAudit { xid, paging }: ListAudit) -> Self {
         let xid = xid.map(|xid| xid.as_str().to_owned());
         Self { xid, limit: paging.limit.map(|limit| limit.to_string()), after: paging.after }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "server", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[serde(deny_unknown_fields)]
+pub struct WaitsQuery {
+    /// Whether to list the waits of every coordinator, and not only those of this server.
+    #[cfg_attr(feature = "server", param(value_type = Option<bool>))]
+    all: Option<String>,
+}
+
+impl WaitsQuery {
+    pub fn into_list_waits(self) -> Result<ListWaits, Error> {
+        match self.all.map(|all| all.trim().to_ascii_lowercase()).as_deref() {
+            Some("true") => Ok(ListWaits::new().all()),
+            Some("false") | None => Ok(ListWaits::new()),
+            Some(_) => Err(Error::invalid("all", "it must be true or false")),
+        }
+    }
+}
+
+impl From<ListWaits> for WaitsQuery {
+    fn from(ListWaits { all }: ListWaits) -> Self {
+        Self { all: all.then(|| "true".to_owned()) }
     }
 }
 

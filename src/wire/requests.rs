@@ -85,6 +85,11 @@ pub struct Acquire {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "server", schema(value_type = Option<u64>))]
     wait_ms: Option<Millis>,
+    /// Goes on waiting when a holder is marked rollbacking. It is only for a caller that has no
+    /// local lock on the rows, so with `auto_commit: false` it is `invalid`. The default is `false`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<bool>))]
+    wait_through_rollback: Option<Flag>,
     /// Gives the xid a lease, or extends it. When it lapses, all of the xid's rows are released.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "server", schema(value_type = Option<u64>, minimum = 1, maximum = 31622400000_u64))]
@@ -102,6 +107,7 @@ impl Body for Acquire {
         let mut request = crate::Acquire::new(xid, self.branch_id.0, resource, rows);
         request.owner = self.owner;
         request.lease = self.lease_ms.map(Duration::from);
+        request.wait_through_rollback = self.wait_through_rollback.is_some_and(|flag| flag.0);
         if let Some(Int64(transaction_id)) = self.transaction_id {
             request = request.transaction_id(transaction_id);
         }
@@ -139,6 +145,7 @@ impl From<&crate::Acquire> for Acquire {
             auto_commit: (!request.is_auto_commit()).then_some(Flag(false)),
             skip_check_lock: None,
             wait_ms: (!request.wait.is_zero()).then(|| request.wait.into()),
+            wait_through_rollback: request.wait_through_rollback.then_some(Flag(true)),
             lease_ms: request.lease.map(Millis::from),
         }
     }
@@ -161,6 +168,11 @@ pub struct Check {
     /// and the most is the server's `max_wait`.
     #[cfg_attr(feature = "server", schema(value_type = Option<u64>))]
     wait_ms: Option<Millis>,
+    /// Goes on waiting when a holder is marked rollbacking. It is only for a caller that has no
+    /// local lock on the rows. The default is `false`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(value_type = Option<bool>))]
+    wait_through_rollback: Option<Flag>,
 }
 
 impl Body for Check {
@@ -172,6 +184,7 @@ impl Body for Check {
         let rows = rows::read(self.lock_key, self.rows, max_rows)?;
         let mut request = crate::Check::new(self.resource_id.0.parse()?, rows);
         request.xid = self.xid.map(|xid| xid.0.parse()).transpose()?;
+        request.wait_through_rollback = self.wait_through_rollback.is_some_and(|flag| flag.0);
         Ok(MayWait { request, wait: self.wait_ms.map_or(Duration::ZERO, Duration::from) })
     }
 
@@ -183,8 +196,14 @@ impl Body for Check {
 impl From<&crate::Check> for Check {
     fn from(request: &crate::Check) -> Self {
         let (lock_key, rows) = rows::write(&request.rows);
-        let (xid, resource_id) = (request.xid.as_ref().map(Xid::from), (&request.resource).into());
-        Self { xid, resource_id, lock_key, rows, wait_ms: Some(request.wait.into()) }
+        Self {
+            xid: request.xid.as_ref().map(Xid::from),
+            resource_id: Resource::from(&request.resource),
+            lock_key,
+            rows,
+            wait_ms: Some(request.wait.into()),
+            wait_through_rollback: request.wait_through_rollback.then_some(Flag(true)),
+        }
     }
 }
 

@@ -29,6 +29,8 @@ mod neighbours;
 mod order;
 mod psql;
 mod races;
+mod replicas;
+mod rollback_waits;
 mod seata;
 mod server_settings;
 mod setup;

@@ -93,7 +93,9 @@ impl<To> Batch<To> {
                 Job::Update(ticket) => {
                     writes.push(Write { request: &ticket.request, gives_way: false });
                 }
-                Job::Look { look, .. } | Job::Probe { look, .. } | Job::ConfirmCycle(look) => {
+                Job::Look { look, .. }
+                | Job::Probe { look, .. }
+                | Job::ConfirmCycle { look, .. } => {
                     looks.push(look);
                 }
             }

@@ -1,11 +1,11 @@
-//! Finds cycles of waiters, has the table confirm them one at a time, and picks their victims.
+//! Finds cycles among this coordinator's waiters, has the table confirm them one at a time, and picks their victims.
 
-use std::{collections::BTreeSet, mem, sync::Arc};
+use std::{collections::BTreeSet, mem};
 
 use super::waiters::{Link, Waiters};
 use crate::{
     model::{Edge, Holder, Look, Outcome, Resource, Row, Status, Xid},
-    schedule::ticket::Ticket,
+    schedule::ticket::Id,
 };
 
 #[derive(Default)]
@@ -21,9 +21,20 @@ pub(super) struct Deadlocks {
 /// What the table's answer about a cycle comes to.
 pub(super) enum Finding {
     /// `cycle` starts with the victim's edge.
-    Deadlock { victim: Arc<Ticket>, cycle: Vec<Edge> },
+    Deadlock { victim: Id, cycle: Vec<Edge> },
     /// There is no such cycle, so something that is believed about these rows is out of date.
     OutOfDate(Vec<(Resource, Row)>),
+}
+
+impl Finding {
+    /// The first link is the victim's.
+    pub fn deadlock(cycle: &[Link]) -> Self {
+        Self::Deadlock { victim: cycle[0].request, cycle: cycle.iter().map(Link::edge).collect() }
+    }
+
+    pub fn out_of_date(cycle: &[Link]) -> Self {
+        Self::OutOfDate(look_at(cycle).rows)
+    }
 }
 
 impl Deadlocks {
@@ -42,9 +53,9 @@ impl Deadlocks {
         }
         while let Some(xid) = self.to_search.pop_first() {
             if let Some(cycle) = waiters.cycle_through(&xid) {
-                let rows = rows_of(&cycle);
+                let look = look_at(&cycle);
                 self.unconfirmed = Some((xid, cycle));
-                return Some(Look { rows, except: None, claim: None, needs_proof: true });
+                return Some(look);
             }
         }
         None
@@ -53,39 +64,35 @@ impl Deadlocks {
     /// Takes in the outcome of the look from [`next_to_confirm`](Self::next_to_confirm).
     pub fn conclude(&mut self, outcome: &Outcome, waiters: &Waiters) -> Finding {
         let (xid, cycle) = self.unconfirmed.take().expect("a cycle is being confirmed");
-        let link_stands = |Holder { index, lock }: &Holder| {
-            let link = &cycle[*index];
-            // A rollbacking holder sends its waiters away, which ends the cycle without a victim.
-            let is_still_held = lock.xid == link.holder && lock.status == Status::Locked;
-            is_still_held && waiters.is_waiting(&link.waiter)
-        };
-        let is_confirmed = match outcome {
-            Outcome::Seen(holders) => {
-                holders.len() == cycle.len() && holders.iter().all(link_stands)
-            }
-            _ => false,
-        };
+        let are_all_waiting = cycle.iter().all(|link| waiters.is_waiting(link.request));
         // Either way, another cycle may pass through the same xid.
-        if is_confirmed {
+        if table_confirms(&cycle, outcome) && are_all_waiting {
             self.to_search.insert(xid);
             pick_victim(cycle)
         } else {
             self.deferred.push(xid);
-            Finding::OutOfDate(rows_of(&cycle))
+            Finding::out_of_date(&cycle)
         }
     }
 }
 
 /// The victim is the newest request, which has the least to lose.
 fn pick_victim(mut cycle: Vec<Link>) -> Finding {
-    let newest = (0..cycle.len()).max_by_key(|&place| cycle[place].waiter.id);
+    let newest = (0..cycle.len()).max_by_key(|&place| cycle[place].request);
     cycle.rotate_left(newest.expect("a cycle has links"));
-    Finding::Deadlock {
-        victim: cycle[0].waiter.clone(),
-        cycle: cycle.iter().map(Link::edge).collect(),
-    }
+    Finding::deadlock(&cycle)
 }
 
-fn rows_of(cycle: &[Link]) -> Vec<(Resource, Row)> {
-    cycle.iter().map(|link| (link.waiter.resource().clone(), link.row.clone())).collect()
+pub(super) fn look_at(cycle: &[Link]) -> Look {
+    Look::at(cycle.iter().map(|link| (link.resource.clone(), link.row.clone())).collect())
+}
+
+/// Whether the outcome of [`look_at`] shows every row with its holder. A holder that is rolling back
+/// does not count, since it will release its rows whatever its own requests wait for.
+pub(super) fn table_confirms(cycle: &[Link], outcome: &Outcome) -> bool {
+    let Outcome::Seen(holders) = outcome else { return false };
+    let is_as_believed = |Holder { index, lock }: &Holder| {
+        lock.xid == cycle[*index].holder && lock.status == Status::Locked
+    };
+    holders.len() == cycle.len() && holders.iter().all(is_as_believed)
 }

@@ -6,6 +6,7 @@ mod admission;
 mod deadlines;
 mod deadlocks;
 mod order;
+mod peers;
 mod waiters;
 mod wakeups;
 
@@ -22,17 +23,19 @@ use self::{
     deadlines::Deadlines,
     deadlocks::{Deadlocks, Finding},
     order::Order,
+    peers::Peers,
     waiters::Waiters,
     wakeups::Wakeups,
 };
 use super::{
     holders::Holders,
-    messages::{Command, Effect, Job, Notice},
+    messages::{Command, Effect, Job, Notice, Scope},
     route,
     ticket::{Caller, Id, Phase, Ticket},
 };
 use crate::model::{
-    Answer, CloseReason, Error, KeyMode, Limits, Outcome, Request, Resource, Stats, Wait, Xid,
+    Answer, CloseReason, Error, KeyMode, Limits, News, Outcome, Post, Request, Resource, Stats,
+    Wait, Xid,
 };
 
 pub(crate) struct Ledger {
@@ -43,13 +46,20 @@ pub(crate) struct Ledger {
     waiters: Waiters,
     deadlocks: Deadlocks,
     wakeups: Wakeups,
+    peers: Peers,
     last_id: Id,
     victims: u64,
     effects: Vec<Effect>,
 }
 
 impl Ledger {
-    pub fn new(limits: Limits, key_mode: KeyMode, holders: Holders) -> Self {
+    pub fn new(
+        limits: Limits,
+        key_mode: KeyMode,
+        holders: Holders,
+        coordinator: i64,
+        now: Instant,
+    ) -> Self {
         Self {
             admission: Admission::new(limits, key_mode),
             unfinished: Deadlines::new(limits.request_timeout),
@@ -57,6 +67,7 @@ impl Ledger {
             waiters: Waiters::new(holders.clone()),
             deadlocks: Deadlocks::default(),
             wakeups: Wakeups::new(holders.clone()),
+            peers: Peers::new(coordinator, now),
             holders,
             last_id: 0,
             victims: 0,
@@ -90,6 +101,7 @@ impl Ledger {
                 let ticket = self.unfinished.get(id);
                 self.order.set_blocked(ticket);
                 self.waiters.add(ticket);
+                self.peers.wait_began(id);
                 if let Some(xid) = ticket.xid() {
                     self.deadlocks.search_from(xid.clone());
                 }
@@ -99,27 +111,37 @@ impl Ledger {
                 self.effects.extend(self.wakeups.after_new_holder(resource, row, &xid));
                 self.deadlocks.search_from(xid);
             }
+            Notice::GaveWay => self.wake_others(),
+            Notice::Unwanted(row) => {
+                if self.peers.has_any() {
+                    self.effects.push(Effect::GiveUpClaim(resource.clone(), row));
+                }
+            }
         }
     }
 
     /// Takes in the outcome of a job that the ledger submitted itself.
     pub fn settle(&mut self, job: Job, outcome: Outcome) {
-        if let Some(ticket) = job.ticket() {
-            return self.finish(ticket.id, outcome.into_answer());
-        }
-        match self.deadlocks.conclude(&outcome, &self.waiters) {
-            Finding::Deadlock { victim, cycle } => {
-                self.withdraw(&victim, Error::Deadlock { cycle })
+        let finding = match job {
+            Job::Update(ticket) => return self.finish(ticket.id, outcome.into_answer()),
+            Job::ConfirmCycle { scope: Scope::ThisCoordinator, .. } => {
+                Some(self.deadlocks.conclude(&outcome, &self.waiters))
             }
-            Finding::OutOfDate(rows) => {
-                let refresh = |(resource, row)| Effect::Tell(resource, Command::Refresh(vec![row]));
-                self.effects.extend(rows.into_iter().map(refresh));
+            Job::ConfirmCycle { scope: Scope::SeveralCoordinators { victim }, .. } => {
+                self.peers.settle(victim, &outcome)
             }
+            Job::Acquire { .. } | Job::Look { .. } | Job::Probe { .. } => {
+                unreachable!("only a queue sends such a job")
+            }
+        };
+        if let Some(finding) = finding {
+            self.act_on(finding);
         }
     }
 
     /// The xid's lease has lapsed, and it has been released and closed.
     pub fn expired(&mut self, xid: &Xid) {
+        self.wake_others();
         // With nothing in flight nobody waits, and no tick would come to forget the xid.
         if !self.unfinished.is_empty() {
             self.effects.extend(self.wakeups.after_release(xid));
@@ -165,7 +187,8 @@ impl Ledger {
             self.start(ticket);
         }
         if let Some(look) = self.deadlocks.next_to_confirm(&self.waiters) {
-            self.effects.push(Effect::Submit(Job::ConfirmCycle(look)));
+            self.effects
+                .push(Effect::Submit(Job::ConfirmCycle { look, scope: Scope::ThisCoordinator }));
         }
         mem::take(&mut self.effects)
     }
@@ -199,8 +222,53 @@ impl Ledger {
         }
     }
 
-    pub fn waits(&self, now: Instant) -> Vec<Wait> {
-        self.waiters.list(now)
+    pub fn waits(&self, coordinator: &str, now: Instant) -> Vec<Wait> {
+        self.waiters.list(coordinator, now)
+    }
+
+    pub fn has_peers(&self) -> bool {
+        self.peers.has_any()
+    }
+
+    /// When the next exchange with the other coordinators is due. `None` while one is under way.
+    pub fn exchange_due(&self) -> Option<Instant> {
+        self.peers.exchange_due(&self.waiters)
+    }
+
+    /// Returns what to post in the exchange, if anything.
+    pub fn begin_exchange(&mut self, now: Instant) -> Option<Post> {
+        self.peers.begin_exchange(&self.waiters, now)
+    }
+
+    /// `news` is `None` if the exchange has failed.
+    pub fn end_exchange(&mut self, news: Option<News>, now: Instant) {
+        for (victim, look) in self.peers.end_exchange(news, &self.waiters, now) {
+            let scope = Scope::SeveralCoordinators { victim };
+            self.effects.push(Effect::Submit(Job::ConfirmCycle { look, scope }));
+        }
+        self.holders.set_has_peers(self.peers.has_any());
+        while let Some(deadlock) = self.peers.take_deadlock(&self.waiters) {
+            self.act_on(deadlock);
+        }
+    }
+
+    fn act_on(&mut self, finding: Finding) {
+        match finding {
+            Finding::Deadlock { victim, cycle } => {
+                let victim = self.unfinished.get(victim).clone();
+                self.withdraw(&victim, Error::Deadlock { cycle });
+            }
+            Finding::OutOfDate(rows) => {
+                let refresh = |(resource, row)| Effect::Tell(resource, Command::Refresh(vec![row]));
+                self.effects.extend(rows.into_iter().map(refresh));
+            }
+        }
+    }
+
+    fn wake_others(&mut self) {
+        if self.peers.has_any() && !matches!(self.effects.last(), Some(Effect::WakeOthers)) {
+            self.effects.push(Effect::WakeOthers);
+        }
     }
 
     fn start(&mut self, ticket: Arc<Ticket>) {
@@ -228,10 +296,16 @@ impl Ledger {
         let ticket = self.unfinished.remove(id);
         self.admission.give_back(&ticket.request);
         self.waiters.remove(&ticket);
+        self.peers.wait_ended(id);
         self.order.leave(&ticket);
         let answer = answer.unwrap_or_else(|| Err(ticket.why_withdrawn()));
-        if let Err(Error::Deadlock { .. }) = answer {
-            self.victims += 1;
+        match &answer {
+            Err(Error::Deadlock { cycle }) => {
+                self.victims += 1;
+                self.effects.push(Effect::RecordDeadlock(cycle.clone()));
+            }
+            Ok(Answer::Released(_) | Answer::Marked) => self.wake_others(),
+            _ => {}
         }
         if !self.unfinished.is_empty() {
             self.announce(&ticket.request, &answer);

@@ -57,6 +57,17 @@ impl Queue {
         has_missed_a_release
     }
 
+    /// Trying the row at once saves a look, and shows a rollbacking holder just as well.
+    pub(super) fn wake_up(&mut self, row: Row) {
+        self.probe.woken();
+        if self.idle_line(&row).is_some() {
+            self.believe(&row, Belief::Free);
+        }
+        // An attempt that is under way may have read the row before it changed. And if the row is
+        // still held, the probe asks to be woken again.
+        self.probe.refresh([row]);
+    }
+
     pub(super) fn forget_holder(&mut self, xid: &Xid, rows: &[Row]) {
         for row in rows {
             if self.belief(row).holder() == Some(xid) {
@@ -85,7 +96,7 @@ impl Queue {
                 let own = self.waiting.range((Some(xid.clone()), 0)..=(Some(xid), Id::MAX));
                 self.to_consider.extend(own.map(|&(_, id)| id).filter(names_row));
             }
-            // A waiter has the row locked in its own database, and the rollback needs it.
+            // A waiter may have the row locked in its own database, and the rollback needs it.
             Belief::Rollbacking(_) => {
                 self.to_consider.extend(self.waiting.iter().map(|&(_, id)| id).filter(names_row));
             }

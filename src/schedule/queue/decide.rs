@@ -8,7 +8,7 @@ use std::{
 
 use super::Queue;
 use crate::{
-    model::{Answer, Error, Look, Request},
+    model::{Answer, Error, Look, Request, Row},
     schedule::{
         holders::Belief,
         messages::{Company, Job, Notice},
@@ -87,7 +87,7 @@ impl Queue {
             if !belief.blocks(ticket.xid()) {
                 continue;
             }
-            if belief.is_rollbacking() {
+            if ticket.request.is_sent_away_by(belief.status()) {
                 return Obstacle::Rollback;
             }
             first_held.get_or_insert(index);
@@ -152,7 +152,7 @@ impl Queue {
         }
         self.move_to(ticket, Phase::Dispatched);
         let rows = ticket.rows().iter().map(|row| (self.resource.clone(), row.clone())).collect();
-        let look = Look { rows, except: ticket.xid().cloned(), claim: None, needs_proof: true };
+        let look = Look { except: ticket.xid().cloned(), ..Look::at(rows) };
         self.jobs.push(Job::Look { ticket: ticket.clone(), look, asked: self.events });
     }
 
@@ -225,11 +225,17 @@ impl Queue {
                 let line = self.lines.line(row);
                 line.named_by -= 1;
                 if line.named_by == 0 {
-                    self.believe(row, Belief::Free);
-                    self.lines.contended.remove(row);
+                    self.close_line(row);
                 }
             }
         }
         self.notices.push(Notice::Finished(id, answer));
+    }
+
+    fn close_line(&mut self, row: &Row) {
+        self.believe(row, Belief::Free);
+        if self.lines.contended.remove(row).is_some_and(|line| line.is_claimed) {
+            self.notices.push(Notice::Unwanted(row.clone()));
+        }
     }
 }

@@ -25,6 +25,8 @@ pub(super) struct Line {
     pub is_stalled: bool,
     /// When this coordinator last asked whether another one had a better claim to the row, and won.
     pub turn_began: Option<Instant>,
+    /// A probe has told other coordinators that this one waits for the row.
+    pub is_claimed: bool,
     awaiting_turn: BTreeSet<Id>,
     awaiting_release: BTreeSet<Id>,
     awaiting_vacancy: BTreeSet<Id>,

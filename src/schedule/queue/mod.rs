@@ -111,6 +111,7 @@ impl Queue {
             }
             Command::Released { xid, rows } => self.forget_holder(&xid, &rows),
             Command::Refresh(rows) => self.probe.refresh(rows),
+            Command::WakeUp(row) => self.wake_up(row),
         }
     }
 
@@ -130,7 +131,8 @@ impl Queue {
         if self.waiting.is_empty() {
             self.probe.rest();
         } else {
-            let looks = self.probe.looks(&self.lines, &self.resource, now);
+            let has_peers = self.holders.has_peers();
+            let looks = self.probe.looks(&mut self.lines, &self.resource, has_peers, now);
             self.jobs.extend(looks.into_iter().map(|look| Job::Probe { look, asked: self.events }));
         }
         (mem::take(&mut self.jobs), mem::take(&mut self.notices))

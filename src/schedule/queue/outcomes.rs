@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Queue;
 use crate::{
-    model::{Answer, Error, Holder, Lock, Outcome, Request, Row, Status},
+    model::{Answer, Error, Holder, Lock, Outcome, Request, Row},
     schedule::{
         holders::Belief,
         messages::{Job, Notice},
@@ -37,10 +37,10 @@ impl Queue {
                 let rows = look.rows.iter().map(|(_, row)| row);
                 let has_missed_a_release = self.observe(rows, &holders, None, asked);
                 if has_missed_a_release {
-                    self.probe.hurry();
+                    self.probe.missed_a_release();
                 }
             }
-            Job::ConfirmCycle(_) => unreachable!("only the ledger confirms cycles"),
+            Job::ConfirmCycle { .. } => unreachable!("only the ledger confirms cycles"),
         }
     }
 
@@ -94,6 +94,7 @@ impl Queue {
                         self.believe(row, Belief::Yielded);
                     }
                 }
+                self.notices.push(Notice::GaveWay);
                 self.probe.hurry();
                 self.to_consider.insert(id);
             }
@@ -113,9 +114,9 @@ impl Queue {
     /// The table has named `holders`, rollbacking ones first, since the request arrived. So they
     /// can justify a refusal.
     fn answer_or_wait(&mut self, ticket: &Ticket, holders: Vec<Holder>, now: Instant) {
-        let gives_up = holders
-            .first()
-            .is_some_and(|first| first.lock.status == Status::Rollbacking || !ticket.may_wait(now));
+        let gives_up = holders.first().is_some_and(|first| {
+            ticket.request.is_sent_away_by(first.lock.status) || !ticket.may_wait(now)
+        });
         match (&ticket.request, holders.first()) {
             (Request::Acquire(acquire), _) if gives_up => {
                 let refusal = Error::held(locks(holders), acquire.is_auto_commit());
@@ -139,7 +140,7 @@ impl Queue {
         let is_own_row_now = check.xid().is_some() && self.belief(row).holder() == check.xid();
         let is_behind_rollback = check.rows().iter().any(|row| {
             let belief = self.belief(row);
-            belief.is_rollbacking() && belief.blocks(check.xid())
+            check.request.is_sent_away_by(belief.status()) && belief.blocks(check.xid())
         });
         if is_own_row_now || is_behind_rollback || !check.is_wanted() {
             self.to_consider.insert(check.id);

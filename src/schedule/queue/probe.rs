@@ -15,7 +15,8 @@ use crate::{
 /// How long a row may lie idle while coordinators take turns at it.
 const FASTEST: Duration = Duration::from_millis(2);
 
-const SLOWEST: Duration = Duration::from_millis(250);
+/// With its own time and that of an attempt, a release is noticed within 250 ms.
+const SLOWEST: Duration = Duration::from_millis(200);
 
 /// Keeps a probe of many rows to a small part of the database's time.
 const PAUSE_PER_ROW: Duration = Duration::from_micros(100);
@@ -31,11 +32,19 @@ pub(super) struct Probe {
     /// When the last round began. `None` while nobody waits.
     last_round: Option<Instant>,
     in_flight: usize,
+    /// Another coordinator has woken this queue, so it need not watch rows closely itself.
+    has_been_woken: bool,
 }
 
 impl Probe {
     pub fn new() -> Self {
-        Self { to_refresh: BTreeSet::new(), interval: FASTEST, last_round: None, in_flight: 0 }
+        Self {
+            to_refresh: BTreeSet::new(),
+            interval: FASTEST,
+            last_round: None,
+            in_flight: 0,
+            has_been_woken: false,
+        }
     }
 
     /// Has these rows read without waiting for the next round.
@@ -43,9 +52,19 @@ impl Probe {
         self.to_refresh.extend(rows);
     }
 
-    /// Rows are changing hands elsewhere, so looking often is worth it.
     pub fn hurry(&mut self) {
         self.interval = FASTEST;
+    }
+
+    /// Rows are changing hands elsewhere, so looking often is worth it unless we are told of that.
+    pub fn missed_a_release(&mut self) {
+        if !self.has_been_woken {
+            self.hurry();
+        }
+    }
+
+    pub fn woken(&mut self) {
+        self.has_been_woken = true;
     }
 
     pub fn returned(&mut self) {
@@ -57,6 +76,7 @@ impl Probe {
         self.last_round = None;
         self.interval = FASTEST;
         self.to_refresh.clear();
+        self.has_been_woken = false;
     }
 
     /// When the next round begins, unless a probe has yet to return.
@@ -68,7 +88,13 @@ impl Probe {
     }
 
     /// The looks to send now, given that somebody waits.
-    pub fn looks(&mut self, lines: &Lines, resource: &Resource, now: Instant) -> Vec<Look> {
+    pub fn looks(
+        &mut self,
+        lines: &mut Lines,
+        resource: &Resource,
+        has_peers: bool,
+        now: Instant,
+    ) -> Vec<Look> {
         self.last_round.get_or_insert(now);
         if self.due(lines).is_some_and(|due| due <= now) {
             self.to_refresh.extend(lines.contended.keys().cloned());
@@ -80,18 +106,23 @@ impl Probe {
         }
         // A row is claimed only for an acquire that would take it.
         let (mut claimed, mut watched) = (vec![], vec![]);
-        for row in self.to_refresh.extract_if(.., |row| !lines.is_being_tried(row)) {
-            let Some(line) = lines.contended.get(&row) else { continue };
+        let rows: Vec<Row> =
+            self.to_refresh.extract_if(.., |row| !lines.is_being_tried(row)).collect();
+        for row in rows {
+            let Some(line) = lines.contended.get_mut(&row) else { continue };
             if line.awaiting(Awaits::Release).is_empty() {
                 watched.push((resource.clone(), row));
             } else {
+                line.is_claimed = true;
                 claimed.push((resource.clone(), row));
             }
         }
         let mut looks = vec![];
-        for (rows, claim) in [(claimed, Some(self.pause(lines) + CLAIM_MARGIN)), (watched, None)] {
+        let lifetime = self.pause(lines) + CLAIM_MARGIN;
+        let wake = has_peers.then_some(lifetime);
+        for (rows, claim) in [(claimed, Some(lifetime)), (watched, None)] {
             for rows in rows.chunks(MAX_BATCH_ROWS) {
-                looks.push(Look { rows: rows.to_vec(), except: None, claim, needs_proof: false });
+                looks.push(Look { claim, wake, needs_proof: false, ..Look::at(rows.to_vec()) });
             }
         }
         self.in_flight = looks.len();

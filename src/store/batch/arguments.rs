@@ -114,6 +114,7 @@ pub(super) struct LookArguments<'a> {
     needs_proof: bool,
     except: Vec<Option<&'a str>>,
     claims_ms: Vec<Option<i64>>,
+    wakes_ms: Vec<Option<i64>>,
     pub rows: RowArrays<'a>,
 }
 
@@ -125,17 +126,19 @@ impl<'a> LookArguments<'a> {
             needs_proof: looks.iter().any(|look| look.needs_proof),
             except: looks.iter().map(|look| look.except.as_ref().map(Xid::as_str)).collect(),
             claims_ms: looks.iter().map(|look| look.claim.map(millis)).collect(),
+            wakes_ms: looks.iter().map(|look| look.wake.map(millis)).collect(),
             rows: RowArrays::new(looks.iter().map(rows_of)),
         }
     }
 
-    pub fn with_session<'b>(&'b self, session: &'b i64) -> [Argument<'b>; 11] {
+    pub fn with_session<'b>(&'b self, session: &'b i64) -> [Argument<'b>; 12] {
         [
             (session, Type::INT8),
             (&self.lock_timeout, Type::TEXT),
             (&self.needs_proof, Type::BOOL),
             (&self.except, Type::TEXT_ARRAY),
             (&self.claims_ms, Type::INT8_ARRAY),
+            (&self.wakes_ms, Type::INT8_ARRAY),
             (&self.rows.resources, Type::TEXT_ARRAY),
             (&self.rows.tables, Type::TEXT_ARRAY),
             (&self.rows.requests, Type::INT4_ARRAY),

@@ -1,0 +1,1 @@
+SELECT {fn_record_cycles}($1, $2, $3)

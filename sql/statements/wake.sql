@@ -1,0 +1,1 @@
+SELECT {fn_wake}($1, $2)

@@ -1,0 +1,196 @@
+//! The actor that talks to the other coordinators of the table. All that it does is a hint, so it
+//! shrugs off every failure and tries again.
+
+use std::{
+    future::pending,
+    mem,
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message, WrapFuture};
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, sleep_until},
+};
+
+use super::{Uplink, dispatcher::Halt, one_way, records::Record};
+use crate::{
+    model::{Edge, News, Post, Resource, Row},
+    store::{KEPT_DEADLOCKS, Store},
+};
+
+/// Between attempts to listen, while the database is away.
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+/// Waking others takes longer the more rows they wait for. Beyond this much, it rests between runs.
+const QUICK_WAKE: Duration = Duration::from_millis(2);
+
+const LONGEST_REST: Duration = Duration::from_millis(100);
+
+/// Asks the manager what to post in the exchange that begins now.
+pub(super) struct BeginExchange;
+
+impl Message for BeginExchange {
+    type Result = Option<Post>;
+}
+
+/// The exchange has ended, with no news if it failed.
+pub(super) struct EndExchange(pub Option<News>);
+
+/// Another coordinator says that this row has come free, or that its holder has been marked.
+pub(super) struct WakeUp(pub Resource, pub Row);
+
+one_way!(EndExchange, WakeUp);
+
+/// What the other actors leave for the Liaison.
+#[derive(Default)]
+pub(super) struct Inbox {
+    /// `None` while an exchange is under way.
+    exchange_due: watch::Sender<Option<Instant>>,
+    has_peers: watch::Sender<bool>,
+    rows_have_changed: Notify,
+    unwanted_claims: Mutex<Vec<(Resource, Row)>>,
+    has_deadlocks: Notify,
+    /// Locked while they are being written, so that a listing can wait for them.
+    unrecorded: tokio::sync::Mutex<()>,
+    deadlocks: Mutex<Vec<Vec<Edge>>>,
+}
+
+impl Inbox {
+    pub fn set_exchange_due(&self, due: Option<Instant>) {
+        self.exchange_due.send_if_modified(|known| mem::replace(known, due) != due);
+    }
+
+    pub fn set_has_peers(&self, has_peers: bool) {
+        self.has_peers.send_if_modified(|known| mem::replace(known, has_peers) != has_peers);
+    }
+
+    /// Rows have been released or marked, and other coordinators may be waiting for them.
+    pub fn wake_others(&self) {
+        self.rows_have_changed.notify_one();
+    }
+
+    pub fn give_up_claim(&self, resource: Resource, row: Row) {
+        self.unwanted_claims.lock().expect("no panic under this lock").push((resource, row));
+        self.rows_have_changed.notify_one();
+    }
+
+    pub fn add_deadlock(&self, cycle: Vec<Edge>) {
+        let mut deadlocks = self.deadlocks.lock().expect("no panic under this lock");
+        if deadlocks.len() == KEPT_DEADLOCKS {
+            deadlocks.remove(0);
+        }
+        deadlocks.push(cycle);
+        self.has_deadlocks.notify_one();
+    }
+
+    /// Writes the deadlocks that the table does not have yet.
+    pub async fn record_deadlocks(&self, store: &Store) {
+        let _writing = self.unrecorded.lock().await;
+        let cycles = mem::take(&mut *self.deadlocks.lock().expect("no panic under this lock"));
+        if !cycles.is_empty()
+            && let Err(failure) = store.board.record_deadlocks(&cycles).await
+        {
+            tracing::warn!(count = cycles.len(), "cannot record deadlocks: {failure}");
+        }
+    }
+}
+
+pub(super) struct Liaison {
+    pub store: Arc<Store>,
+    pub inbox: Arc<Inbox>,
+    pub manager: Uplink,
+    pub record: Record,
+}
+
+impl Actor for Liaison {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        let (store, inbox) = (self.store.clone(), self.inbox.clone());
+        let (manager, record) = (self.manager.clone(), self.record.clone());
+        let work = async move {
+            tokio::join!(
+                exchange(&store, &inbox, &manager, &record),
+                wake_others(&store, &inbox),
+                listen(&store, &inbox, &manager),
+                record_deadlocks(&store, &inbox),
+            );
+        };
+        ctx.spawn(work.into_actor(self));
+    }
+}
+
+impl Handler<Halt> for Liaison {
+    type Result = ();
+
+    fn handle(&mut self, _: Halt, ctx: &mut Context<Self>) {
+        ctx.stop();
+    }
+}
+
+async fn exchange(store: &Store, inbox: &Inbox, manager: &Uplink, record: &Record) {
+    let mut due = inbox.exchange_due.subscribe();
+    loop {
+        let Some(post) = manager.ask(BeginExchange).await else { return };
+        let news = record.note(store.board.exchange(post.as_ref()).await);
+        manager.ask(EndExchange(news)).await;
+        until_due(&mut due).await;
+    }
+}
+
+async fn until_due(due: &mut watch::Receiver<Option<Instant>>) {
+    loop {
+        let current = *due.borrow_and_update();
+        let has_come = async {
+            match current {
+                Some(instant) => sleep_until(instant.into()).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            () = has_come => return,
+            _ = due.changed() => {}
+        }
+    }
+}
+
+async fn wake_others(store: &Store, inbox: &Inbox) {
+    loop {
+        inbox.rows_have_changed.notified().await;
+        let unwanted =
+            mem::take(&mut *inbox.unwanted_claims.lock().expect("no panic under this lock"));
+        let began = Instant::now();
+        if let Err(failure) = store.board.wake_others(&unwanted).await {
+            tracing::debug!("cannot wake other coordinators: {failure}");
+        }
+        let took = began.elapsed();
+        if took > QUICK_WAKE {
+            sleep((2 * (took - QUICK_WAKE)).min(LONGEST_REST)).await;
+        }
+    }
+}
+
+async fn listen(store: &Store, inbox: &Inbox, manager: &Uplink) {
+    let mut has_peers = inbox.has_peers.subscribe();
+    loop {
+        has_peers.wait_for(|has_peers| *has_peers).await.ok();
+        let listen = store.board.listen(|resource, row| manager.send(WakeUp(resource, row)));
+        let ended = tokio::select! {
+            ended = listen => ended,
+            _ = has_peers.wait_for(|has_peers| !has_peers) => Ok(()),
+        };
+        if let Err(failure) = ended {
+            tracing::debug!("cannot listen to other coordinators: {failure}");
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+}
+
+async fn record_deadlocks(store: &Store, inbox: &Inbox) {
+    loop {
+        inbox.has_deadlocks.notified().await;
+        inbox.record_deadlocks(store).await;
+    }
+}

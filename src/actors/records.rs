@@ -1,0 +1,76 @@
+//! How the background jobs are going, for the log and the statistics.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use crate::model::{BackgroundJob, Failure};
+
+/// One failure may be a restart of the database. So many in a row are worth a warning.
+const FAILURES_TO_WARN: u64 = 3;
+
+/// A job that goes on failing is logged again this often.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+/// How each job is going. The manager has a clone, for its statistics.
+#[derive(Clone)]
+pub(super) struct Records {
+    pub expire: Record,
+    pub forget: Record,
+    pub vacuum: Record,
+    pub exchange: Record,
+}
+
+impl Records {
+    pub fn new() -> Self {
+        Self {
+            expire: Record::new("expire_leases"),
+            forget: Record::new("forget_closures"),
+            vacuum: Record::new("vacuum"),
+            exchange: Record::new("exchange_waits"),
+        }
+    }
+
+    pub fn jobs(&self) -> Vec<BackgroundJob> {
+        let job = |record: &Record| record.0.lock().expect("no panic under this lock").job.clone();
+        [&self.expire, &self.forget, &self.vacuum, &self.exchange].map(job).into()
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Record(Arc<Mutex<History>>);
+
+struct History {
+    job: BackgroundJob,
+    /// When the failures that are going on were last logged.
+    warned: Option<Instant>,
+}
+
+impl Record {
+    fn new(name: &'static str) -> Self {
+        let job = BackgroundJob { name, runs: 0, failures: 0, error: None };
+        Self(Arc::new(Mutex::new(History { job, warned: None })))
+    }
+
+    /// Counts one run, and logs a job that keeps failing or has recovered.
+    pub fn note<T>(&self, result: Result<T, Failure>) -> Option<T> {
+        let History { job, warned } = &mut *self.0.lock().expect("no panic under this lock");
+        job.runs += 1;
+        job.error = result.as_ref().err().map(Failure::to_string);
+        let Some(error) = &job.error else {
+            job.failures = 0;
+            if warned.take().is_some() {
+                tracing::info!(job = job.name, "a background job works again");
+            }
+            return result.ok();
+        };
+        job.failures += 1;
+        let is_news = warned.is_none_or(|warned| warned.elapsed() > WARNING_INTERVAL);
+        if job.failures >= FAILURES_TO_WARN && is_news {
+            tracing::warn!(job = job.name, "a background job keeps failing: {error}");
+            *warned = Some(Instant::now());
+        }
+        None
+    }
+}

@@ -1,0 +1,109 @@
+//! The waits of other coordinators, and the last deadlocks of all.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use foldhash::HashMap;
+use tokio_postgres::{Row as DatabaseRow, types::Type};
+
+use super::{
+    batch::Batches,
+    connection::Arguments,
+    peers::{KEPT_DEADLOCKS, StoredEdge},
+    reader::{Proof, Reader},
+    sql::Sql,
+    values::{Masker, from_micros},
+};
+use crate::model::{
+    Attempt, Deadlock, Edge, Error, Look, MAX_BATCH_ROWS, Outcome, Resource, Row, Wait, Xid,
+};
+
+const LOOK: Attempt =
+    Attempt { lock_timeout: Duration::from_secs(1), may_be_large: false, lost_replies: 0 };
+
+pub(crate) struct Waits {
+    reader: Arc<Reader>,
+    sql: Arc<Sql>,
+    coordinator: i64,
+}
+
+impl Waits {
+    pub(super) fn new(reader: Arc<Reader>, sql: Arc<Sql>, coordinator: i64) -> Self {
+        Self { reader, sql, coordinator }
+    }
+
+    /// Dropping the future changes nothing.
+    pub async fn elsewhere(&self, batches: &Batches) -> Result<Vec<Wait>, Error> {
+        let arguments: &Arguments = &[(&self.coordinator, Type::INT8)];
+        let waits = self.reader.read(&self.sql.list_waits, arguments, Proof::Needed).await?;
+        // A hot row changes hands far too often for its holder to be published with each wait.
+        let holders = holders_of(waits.iter().flat_map(rows_of).collect(), batches).await?;
+        let mut masker = Masker::default();
+        Ok(waits.iter().map(|wait| describe(wait, &holders, &mut masker)).collect())
+    }
+
+    /// Newest first. Dropping the future changes nothing.
+    pub async fn deadlocks(&self) -> Result<Vec<Deadlock>, Error> {
+        let arguments: &Arguments = &[(&(KEPT_DEADLOCKS as i64), Type::INT8)];
+        let rows = self.reader.read(&self.sql.list_deadlocks, arguments, Proof::NotNeeded).await?;
+        let deadlock = |row: &DatabaseRow| {
+            let edges: Vec<StoredEdge> = serde_json::from_str(row.get("cycle")).ok()?;
+            let cycle: Vec<Edge> = edges.into_iter().map(Edge::from).collect();
+            let victim = cycle.first()?.waiter.clone()?;
+            Some(Deadlock { at: row.get("at"), coordinator: row.get("coordinator"), victim, cycle })
+        };
+        Ok(rows.iter().filter_map(deadlock).collect())
+    }
+}
+
+fn rows_of(wait: &DatabaseRow) -> Vec<(Resource, Row)> {
+    let resource = Resource::stored(wait.get("resource_id"));
+    let (tables, pks): (Vec<&str>, Vec<&str>) = (wait.get("tables"), wait.get("pks"));
+    let row =
+        |(table, pk): (&str, &str)| (resource.clone(), Row { table: table.into(), pk: pk.into() });
+    tables.into_iter().zip(pks).map(row).collect()
+}
+
+async fn holders_of(
+    rows: BTreeSet<(Resource, Row)>,
+    batches: &Batches,
+) -> Result<HashMap<(Resource, Row), Xid>, Error> {
+    let mut holders = HashMap::default();
+    for rows in Vec::from_iter(rows).chunks(MAX_BATCH_ROWS) {
+        let look = Look::at(rows.to_vec());
+        let outcomes = batches.look(&[&look], LOOK).await;
+        for outcome in outcomes.map_err(|failure| Error::unavailable(failure.cause))? {
+            let Outcome::Seen(seen) = outcome else { continue };
+            holders.extend(seen.into_iter().map(|held| (rows[held.index].clone(), held.lock.xid)));
+        }
+    }
+    Ok(holders)
+}
+
+fn describe(
+    wait: &DatabaseRow,
+    holders: &HashMap<(Resource, Row), Xid>,
+    masker: &mut Masker,
+) -> Wait {
+    let xid = wait.get::<_, Option<&str>>("xid").map(Xid::stored);
+    let resource_id = masker.resource(wait.get("resource_id")).to_owned();
+    let edge = |key: (Resource, Row)| {
+        let holder = holders.get(&key).filter(|holder| Some(*holder) != xid.as_ref())?;
+        Some(Edge {
+            waiter: xid.clone(),
+            resource_id: resource_id.clone(),
+            table: key.1.table.to_string(),
+            pk: key.1.pk.to_string(),
+            holder: holder.clone(),
+        })
+    };
+    Wait {
+        blocked_by: rows_of(wait).into_iter().filter_map(edge).collect(),
+        coordinator: wait.get("coordinator"),
+        xid,
+        branch_id: wait.get::<_, Option<i64>>("branch_id").map(Into::into),
+        owner: wait.get("owner"),
+        resource_id,
+        waited: from_micros(wait.get("waited_micros")),
+        remaining: from_micros(wait.get("remaining_micros")),
+    }
+}
