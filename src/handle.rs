@@ -12,18 +12,38 @@ use crate::{
     SetupError, Shutdown, Stats, Transaction, Wait,
     actors::{GetHealth, GetStats, Operation, Ping, STOPPED, Submit},
 };
+#[cfg(feature = "client")]
+use crate::{
+    client::Client,
+    model::{Answer, FromAnswer},
+};
 
-/// A `Clone + Send` handle to a coordinator.
+/// A `Clone + Send` handle to a coordinator: one of its own, or with `Locks::remote` a server's.
 ///
 /// A request enters the coordinator when its method is *called*, so the requests of one thread
-/// arrive in the order of the calls. Dropping the future of an acquire or a check withdraws it if
+/// arrive in the order of the calls. A remote handle keeps no order among requests that are under
+/// way together. Dropping the future of an acquire or a check withdraws it if
 /// it is still unsent; a sent acquire is never undone, because the caller may have repeated it.
 /// Every other write goes ahead whether or not its future is awaited.
 ///
 /// When the last handle is dropped, the coordinator finishes its work and stops. Locks stay held.
 #[derive(Clone, Debug)]
 pub struct Locks {
-    manager: Addr<LockManager>,
+    coordinator: Coordinator,
+}
+
+#[derive(Clone, Debug)]
+enum Coordinator {
+    Embedded(Addr<LockManager>),
+    #[cfg(feature = "client")]
+    Remote(Client),
+}
+
+/// The way by which the answer to a submitted request comes.
+enum Pending<T> {
+    Embedded(oneshot::Receiver<Result<T, Error>>),
+    #[cfg(feature = "client")]
+    Remote(oneshot::Receiver<Result<Answer, Error>>),
 }
 
 impl Locks {
@@ -41,6 +61,15 @@ impl Locks {
         };
         thread::Builder::new().name("rowlock".into()).spawn(run).map_err(SetupError::failed)?;
         Ok(manager.await.map_err(SetupError::failed)??.into())
+    }
+
+    #[cfg(feature = "client")]
+    pub(crate) fn with_client(client: Client) -> Self {
+        Self::new(Coordinator::Remote(client))
+    }
+
+    fn new(coordinator: Coordinator) -> Self {
+        Self { coordinator }
     }
 
     /// Takes all of the rows or none.
@@ -99,7 +128,8 @@ impl Locks {
         self.submit(request)
     }
 
-    /// Releases and closes an xid on an operator's order, and audits that.
+    /// Releases and closes an xid on an operator's order, and audits that. A server records the
+    /// name of the token as the operator.
     pub fn force_release(
         &self,
         request: ForceRelease,
@@ -109,7 +139,11 @@ impl Locks {
 
     /// One page of locks. Dropping the future changes nothing, as with every listing.
     pub async fn list_locks(&self, request: ListLocks) -> Result<Page<Lock>, Error> {
-        self.ask(request).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, request).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => client.list_locks(request).await,
+        }
     }
 
     /// One page of the transactions that hold locks. It reads all locks unless an xid is given.
@@ -117,72 +151,134 @@ impl Locks {
         &self,
         request: ListTransactions,
     ) -> Result<Page<Transaction>, Error> {
-        self.ask(request).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, request).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => client.list_transactions(request).await,
+        }
     }
 
     /// The requests that are waiting: in this coordinator, or with [`ListWaits::all`] in all.
     pub async fn list_waits(&self, request: ListWaits) -> Result<Vec<Wait>, Error> {
-        self.ask(request).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, request).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => client.list_waits(request).await,
+        }
     }
 
     /// The last deadlocks of all coordinators.
     pub async fn list_deadlocks(&self, request: ListDeadlocks) -> Result<Vec<Deadlock>, Error> {
-        self.ask(request).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, request).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => client.list_deadlocks(request).await,
+        }
     }
 
     /// One page of the audit trail.
     pub async fn list_audit(&self, request: ListAudit) -> Result<Page<AuditEntry>, Error> {
-        self.ask(request).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, request).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => client.list_audit(request).await,
+        }
     }
 
     /// Succeeds if the coordinator is admitting requests, and a trial acquire and release go through.
-    /// It takes two seconds at most, and dropping the future changes nothing.
+    /// It takes two seconds at most, and dropping the future changes nothing. A remote handle asks its
+    /// servers in turn, once each, until one is ready.
     pub async fn ready(&self) -> Result<(), Error> {
-        self.ask(Ping).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, Ping).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => client.ready().await,
+        }
     }
 
     /// This coordinator's counters, without asking the database. Dropping the future changes nothing.
+    /// A remote handle has none, and answers [`Error::Invalid`].
     pub async fn stats(&self) -> Result<Stats, Error> {
-        self.ask(GetStats).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, GetStats).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(_) => Err(only_embedded()),
+        }
     }
 
     /// The state of the table and its database. Dropping the future changes nothing.
+    /// A remote handle answers [`Error::Invalid`].
     pub async fn health(&self) -> Result<Health, Error> {
-        self.ask(GetHealth).await
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => ask(manager, GetHealth).await,
+            #[cfg(feature = "client")]
+            Coordinator::Remote(_) => Err(only_embedded()),
+        }
     }
 
     /// Stops the coordinator as [`Shutdown`] describes, for all clones of this handle.
     /// Once the future has been polled, dropping it only stops the waiting.
+    ///
+    /// A remote handle stops only itself: it withdraws its waiters, and finishes its other requests.
     pub async fn shutdown(&self) {
-        let (message, drained) = Shutdown::watched();
-        self.manager.do_send(message);
-        drained.await.ok();
+        match &self.coordinator {
+            Coordinator::Embedded(manager) => {
+                let (message, drained) = Shutdown::watched();
+                manager.do_send(message);
+                drained.await.ok();
+            }
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => client.shutdown().await,
+        }
     }
 
-    // `Addr::send` would skip a release whose future is dropped while the message is queued.
     fn submit<R: Operation>(
         &self,
         request: R,
     ) -> impl Future<Output = Result<R::Output, Error>> + Send + use<R> {
-        let (message, answer) = Submit::new(request);
-        self.manager.do_send(message);
-        // An admitted request is answered even by a manager that panics.
-        async { answer.await.unwrap_or_else(|_| Err(Error::unavailable(STOPPED))) }
-    }
-
-    async fn ask<M, T>(&self, message: M) -> Result<T, Error>
-    where
-        M: Message<Result = Result<T, Error>> + Send + 'static,
-        T: Send,
-        LockManager: Handler<M>,
-    {
-        self.manager.send(message).await.unwrap_or_else(|_| Err(Error::unavailable(STOPPED)))
+        let pending: Pending<R::Output> = match &self.coordinator {
+            // `Addr::send` would skip a release whose future is dropped while the message is queued.
+            Coordinator::Embedded(manager) => {
+                let (message, answer) = Submit::new(request);
+                manager.do_send(message);
+                Pending::Embedded(answer)
+            }
+            #[cfg(feature = "client")]
+            Coordinator::Remote(client) => Pending::Remote(client.submit(request.into_request())),
+        };
+        async {
+            match pending {
+                // An admitted request is answered even by a manager that panics.
+                Pending::Embedded(answer) => {
+                    answer.await.unwrap_or_else(|_| Err(Error::unavailable(STOPPED)))
+                }
+                #[cfg(feature = "client")]
+                Pending::Remote(answer) => match answer.await {
+                    Ok(answer) => answer.map(R::Output::from_answer),
+                    Err(_) => Err(Error::failed("the handle's tokio runtime has ended", true)),
+                },
+            }
+        }
     }
 }
 
 /// A handle to a coordinator that runs in the caller's own actix system.
 impl From<Addr<LockManager>> for Locks {
     fn from(manager: Addr<LockManager>) -> Self {
-        Self { manager }
+        Self::new(Coordinator::Embedded(manager))
     }
+}
+
+async fn ask<M, T>(manager: &Addr<LockManager>, message: M) -> Result<T, Error>
+where
+    M: Message<Result = Result<T, Error>> + Send + 'static,
+    T: Send,
+    LockManager: Handler<M>,
+{
+    manager.send(message).await.unwrap_or_else(|_| Err(Error::unavailable(STOPPED)))
+}
+
+#[cfg(feature = "client")]
+fn only_embedded() -> Error {
+    Error::invalid("request", "only an embedded coordinator answers it; read a server's /metrics")
 }

@@ -18,6 +18,8 @@
 #![warn(missing_docs)]
 
 mod actors;
+#[cfg(feature = "client")]
+mod client;
 mod config;
 mod guard;
 mod handle;
@@ -32,6 +34,8 @@ mod store;
 pub mod wire;
 
 pub use actors::{LockManager, Shutdown};
+#[cfg(feature = "client")]
+pub use client::Remote;
 pub use config::Config;
 pub use guard::Guard;
 pub use handle::Locks;

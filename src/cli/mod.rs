@@ -83,7 +83,7 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     actix_rt::System::new().block_on(command.run()).unwrap_or_else(|error| {
         output::note(&format!("{error:#}"));
-        error.downcast_ref().map_or(ExitCode::FAILURE, client::Failure::exit_code)
+        ExitCode::FAILURE
     })
 }
 

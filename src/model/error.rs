@@ -93,6 +93,36 @@ pub enum Error {
         /// What failed.
         cause: String,
     },
+    /// A server wants a token, and got none that it knows.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Unauthorized {
+        /// What the server said.
+        message: String,
+    },
+    /// A server does not allow this caller the request, as when its token has too low a role.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Forbidden {
+        /// What the server said.
+        message: String,
+    },
+    /// No TLS session with a server came about. Nothing changed. Fix the certificate or the URL.
+    #[error("TLS failed with {cause}")]
+    #[non_exhaustive]
+    Tls {
+        /// The server, and what is wrong.
+        cause: String,
+    },
+    /// A server's refusal that has no variant here, such as one from a newer release.
+    #[error("{message}")]
+    #[non_exhaustive]
+    Other {
+        /// Its name on the wire.
+        code: String,
+        /// What the server said.
+        message: String,
+    },
 }
 
 impl Error {
@@ -110,6 +140,33 @@ impl Error {
             Self::Overloaded { .. } => "overloaded",
             Self::Unavailable { .. } => "unavailable",
             Self::OutcomeUnknown { .. } => "outcome_unknown",
+            Self::Unauthorized { .. } => "unauthorized",
+            Self::Forbidden { .. } => "forbidden",
+            Self::Tls { .. } => "tls",
+            Self::Other { .. } => "other",
+        }
+    }
+
+    /// Whether the same request can succeed later: after a conflict, an overload or an outage.
+    ///
+    /// After `FailFast` and `Deadlock` it cannot, since the caller must roll back first.
+    pub fn is_retryable(&self) -> bool {
+        match self {
+            Self::Conflict { .. } => true,
+            Self::Other { code, .. } if code == "conflict" => true,
+            _ => self.is_outage(),
+        }
+    }
+
+    /// Whether it passes by itself, and says nothing about the rows.
+    pub(crate) fn is_outage(&self) -> bool {
+        match self {
+            Self::Overloaded { .. } | Self::Unavailable { .. } | Self::OutcomeUnknown { .. } => {
+                true
+            }
+            // A newer server may have a limit that this release does not know.
+            Self::Other { code, .. } => code == "overloaded",
+            _ => false,
         }
     }
 

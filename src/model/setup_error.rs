@@ -10,7 +10,7 @@ pub enum SetupError {
     #[error("invalid {setting}: {problem}")]
     #[non_exhaustive]
     Setting {
-        /// The setting, by the name of its method on [`Config`](crate::Config).
+        /// The setting, by the name of its method on [`Config`](crate::Config) or `Remote`.
         setting: &'static str,
         /// What is wrong with it.
         problem: String,

@@ -123,6 +123,7 @@ impl From<Error> for Box<Refusal> {
             Error::TooLarge { setting, limit, .. } | Error::Overloaded { setting, limit } => {
                 return refusal.with_limit(setting, limit);
             }
+            Error::Other { code, .. } => refusal.error = code,
             _ => {}
         }
         refusal

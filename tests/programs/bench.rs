@@ -57,6 +57,21 @@ async fn every_workload_runs_with_nothing_failed() {
 }
 
 #[tokio::test]
+async fn each_way_of_calling_is_set_against_the_embedded_rate_and_the_rivals() {
+    let flags = "--json --seconds 0.5 --clients 16 --through embedded,single,batch --rivals redis";
+    let report: Value = serde_json::from_str(&stdout(&mut bench(flags)).await).unwrap();
+    let rate = |contender: &str| number(&report[contender]["per_second"]);
+    for way in ["batch", "single"] {
+        assert_ran(&report[way]);
+        assert_eq!(report[way]["failed"], 0, "{report}");
+        for (ratio, other) in [("of_embedded", "embedded"), ("times_redis", "redis")] {
+            let expected: f64 = rate(way) / rate(other);
+            assert!((number(&report[way][ratio]) - expected).abs() < 0.001, "{report}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_comparison_measures_every_rival_in_the_same_run() {
     let report = report("--compare --clients 16 --held 1500").await;
     let rate = |contender: &str| number(&report[contender]["per_second"]);

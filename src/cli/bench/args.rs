@@ -10,7 +10,7 @@ The run works in a schema of its own and removes it, so it is safe beside real l
 
 Examples:
   rowlock bench --workload spread --seconds 10 --compare
-  rowlock bench --workload http --rivals redis
+  rowlock bench --through batch,single,embedded --rivals redis
   rowlock bench --workload hot --coordinators 3
   rowlock bench --workload spread --rate 2000 --compare --json";
 
@@ -49,6 +49,10 @@ pub struct Args {
     /// Open loop: N cycles fall due each second, and latency runs from when each was due
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub(super) rate: Option<u32>,
+
+    /// Run the load in each of these ways, given with commas between them [default: the workload's]
+    #[arg(long, value_name = "WAYS", value_enum, value_delimiter = ',', ignore_case = true)]
+    through: Vec<Way>,
 
     /// Also run every rival
     #[arg(long)]
@@ -97,11 +101,41 @@ pub struct Args {
 }
 
 impl Args {
+    /// The ways of using rowlock that were asked for, each once and in the usual order.
+    pub(super) fn ways(&self) -> Vec<Way> {
+        let asked: &[Way] = match (self.through.as_slice(), self.workload) {
+            ([], Workload::Http) => &[Way::Single],
+            ([], _) => &[Way::Embedded],
+            (asked, _) => asked,
+        };
+        Way::value_variants().iter().copied().filter(|way| asked.contains(way)).collect()
+    }
+
+    /// The name of `way` in the report.
+    pub(super) fn name_of(&self, way: Way) -> &'static str {
+        match way {
+            _ if self.through.is_empty() => "rowlock",
+            Way::Batch => "batch",
+            Way::Single => "single",
+            Way::Embedded => "embedded",
+        }
+    }
+
     /// The rivals that were asked for, each once and in the usual order.
     pub(super) fn rivals(&self) -> Vec<Rival> {
         let wants_all: bool = self.compare && self.rivals.is_empty();
         Rival::ALL.into_iter().filter(|rival| wants_all || self.rivals.contains(rival)).collect()
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub(super) enum Way {
+    /// Through `rowlock serve`, where requests that are made together share /v1/batch
+    Batch,
+    /// Through `rowlock serve`, each request by its own route
+    Single,
+    /// With the coordinator in this process
+    Embedded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,7 +170,7 @@ pub(super) enum Workload {
     Resources,
     /// 1 client, 100,000 rows
     Large,
-    /// Like spread, through `rowlock serve`
+    /// Like spread, through the single routes of `rowlock serve`
     Http,
     /// 64 clients wait for one row
     Hot,

@@ -48,7 +48,7 @@ struct Contest<'a> {
 
 pub async fn run(
     schema: &Schema,
-    coordinators: &Coordinators,
+    ways: &[Coordinators],
     args: &Args,
     load: &Load,
 ) -> Result<Report> {
@@ -57,18 +57,18 @@ pub async fn run(
         .with_finish(ProgressFinish::AndClear);
     let contest = Contest { schema, args, load, progress };
     tokio::select! {
-        report = contest.run(coordinators) => report,
+        report = contest.run(ways) => report,
         never = contest.show_progress() => match never {},
     }
 }
 
 impl<'a> Contest<'a> {
-    async fn run(&self, coordinators: &'a Coordinators) -> Result<Report> {
+    async fn run(&self, ways: &'a [Coordinators]) -> Result<Report> {
         let Self { schema, args, load, progress } = self;
         progress.set_message("setting up");
         let mut report = Report::new(load.to_string());
-        let mut entries = self.enter(coordinators, &mut report).await?;
-        let _parked = coordinators.park(args.waiters).await?;
+        let mut entries = self.enter(ways, &mut report).await?;
+        let _parked = ways[0].park(args.waiters).await?;
         let round_trip = if args.delay_ms > 0 { Some(schema.round_trip().await?) } else { None };
 
         progress.reset_elapsed();
@@ -104,11 +104,7 @@ impl<'a> Contest<'a> {
     }
 
     /// Prepares those who take part, ours first, and notes in `report` why the others do not.
-    async fn enter(
-        &self,
-        coordinators: &'a Coordinators,
-        report: &mut Report,
-    ) -> Result<Vec<Entry<'a>>> {
+    async fn enter(&self, ways: &'a [Coordinators], report: &mut Report) -> Result<Vec<Entry<'a>>> {
         let Self { schema, args, load, .. } = *self;
         schema.hold("lock_table", &load.resources[0], args.held).await?;
         if args.analyze {
@@ -120,8 +116,11 @@ impl<'a> Contest<'a> {
             time_left: args.seconds,
             rounds: Vec::new(),
         };
-        let mut entries: Vec<Entry> =
-            vec![entry(Side::Ours("rowlock"), Contender::Rowlock(coordinators))];
+        let mut entries: Vec<Entry> = Vec::new();
+        for coordinators in ways {
+            let name: &str = args.name_of(coordinators.way);
+            entries.push(entry(Side::Ours(name), Contender::Rowlock(coordinators)));
+        }
         for rival in args.rivals() {
             match Contender::obstacle(rival, args, load) {
                 Some(reason) => report.skip(rival, reason),

@@ -11,7 +11,7 @@ use clap::ValueEnum;
 use rand::{RngExt, rngs::SmallRng};
 use rand_distr::Zipf;
 
-use super::args::{Args, Workload};
+use super::args::{Args, Way, Workload};
 
 /// The business table whose rows are locked.
 pub const TABLE: &str = "orders";
@@ -70,7 +70,10 @@ impl Load {
             "--clients times --rows must be 10,000,000 at most"
         );
         ensure!(args.coordinators <= clients, "--coordinators needs at least as many --clients");
-        ensure!(workload != Workload::Http || args.waiters == 0, "http does not take --waiters");
+        ensure!(
+            args.waiters == 0 || args.ways() == [Way::Embedded],
+            "a load over HTTP does not take --waiters"
+        );
         Ok(Self {
             workload,
             clients,

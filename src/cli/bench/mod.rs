@@ -2,19 +2,19 @@
 
 mod args;
 mod baseline;
+mod caller;
 mod contender;
 mod contest;
 mod coordinators;
 mod delay;
 mod drive;
-mod embedded;
 mod floor;
-mod http;
 mod load;
 mod redis;
 mod report;
 mod retry;
 mod schema;
+mod server;
 mod tally;
 mod trials;
 mod usage;
@@ -45,18 +45,22 @@ pub async fn run(args: Args) -> Result<()> {
 
 async fn in_schema(url: &str, args: &Args, load: &Load, signals: &mut Signals) -> Result<Report> {
     let schema = Schema::create(url, args.delay_ms).await?;
+    let mut ways: Vec<Coordinators> = Vec::new();
     let report = async {
         // Starting is not interrupted: a coordinator left starting could create the schema anew.
-        let coordinators = Coordinators::start(&schema, args, load).await?;
-        let report = tokio::select! {
+        for way in args.ways() {
+            ways.push(Coordinators::start(way, &schema, args, load).await?);
+        }
+        tokio::select! {
             biased;
             signal = signals.next() => Err(anyhow!("interrupted by {signal}")),
-            report = contest::run(&schema, &coordinators, args, load) => report,
-        };
-        coordinators.stop().await;
-        report
+            report = contest::run(&schema, &ways, args, load) => report,
+        }
     };
     let report = report.await;
+    for coordinators in ways {
+        coordinators.stop().await;
+    }
     match (report, schema.remove().await) {
         (report, Ok(())) => report,
         (Ok(_), Err(left)) => Err(left),

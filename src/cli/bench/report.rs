@@ -70,6 +70,9 @@ pub struct Figures {
     /// Its rate over each rival's.
     #[serde(flatten, serialize_with = "serialize_ratios")]
     ratios: Vec<(Rival, f64)>,
+    /// Its rate over that of the embedded coordinator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    of_embedded: Option<f64>,
     /// Of the process that holds the coordinator, which under `--compare` also runs the rivals.
     #[serde(skip_serializing_if = "Option::is_none")]
     peak_resident_mb: Option<f64>,
@@ -104,9 +107,14 @@ impl Report {
         Self { title, ours: Vec::new(), rivals: Vec::new(), skipped: Vec::new() }
     }
 
-    /// Adds a way of using rowlock. These come before the rivals.
+    /// Adds a way of using rowlock. These come before the rivals, and `embedded` last of them.
     pub fn add_ours(&mut self, name: &'static str, figures: Figures) {
         assert!(self.rivals.is_empty(), "{name} would lack its ratios");
+        if name == "embedded" {
+            for (_, remote) in &mut self.ours {
+                remote.of_embedded = ratio(remote.per_second, figures.per_second);
+            }
+        }
         self.ours.push((name, figures));
     }
 
@@ -236,6 +244,7 @@ impl Figures {
             Rival::RedisPipelined => format!("{ratio:.2} times pipelined Redis"),
         });
         let others = [
+            self.of_embedded.map(|part| format!("{} of the embedded rate", percent(&part))),
             self.connections.map(|count| format!("connections: {count}")),
             self.batch.map(|cycles| format!("cycles a batch: {cycles}")),
             self.peak_resident_mb.map(|mb| format!("peak resident memory: {} MB", figure(mb))),

@@ -3,9 +3,9 @@
 use std::io;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use rowlock::{Filter, ForceRelease, ListLocks, ListTransactions, Locks, Status, Xid};
 
-use super::{Client, Reply, listings, requests};
+use super::{Reply, listings, requests, to_json};
 use crate::cli::output;
 
 /// As many as leave the question on the screen.
@@ -24,8 +24,9 @@ pub struct Args {
     yes: bool,
 }
 
-pub(super) async fn force_release(client: &Client, args: Args) -> Result<Reply> {
-    preview(client, &args.xid).await?;
+pub(super) async fn force_release(locks: &Locks, args: Args) -> Result<Reply> {
+    let xid: Xid = args.xid.parse()?;
+    preview(locks, &xid).await?;
     if !args.yes {
         output::aside("Release and close this transaction? [y/N] ");
         let mut answer = String::new();
@@ -36,24 +37,30 @@ pub(super) async fn force_release(client: &Client, args: Args) -> Result<Reply> 
         let agreed = matches!(&*answer.trim().to_ascii_lowercase(), "y" | "yes");
         ensure!(agreed, "nothing was released; --yes skips the question");
     }
-    let order = json!({ "xid": args.xid, "reason": args.reason });
-    Ok(requests::released(client.post("v1/admin/force-release", order).await?))
+    // The server records the token's name in place of this operator.
+    let order = ForceRelease::new(xid, "rowlock force-release", args.reason);
+    Ok(requests::released(locks.force_release(order).await?))
 }
 
-async fn preview(client: &Client, xid: &str) -> Result<()> {
-    let found = client.get("v1/transactions", json!({ "xid": xid })).await?;
-    let (transaction, shown) = (&found["transactions"][0], output::shown(xid));
-    let Some(rows) = transaction["rows"].as_u64() else {
-        output::aside(&format!("{shown} holds no rows, so this only closes it.\n"));
+async fn preview(locks: &Locks, xid: &Xid) -> Result<()> {
+    let (its_rows, shown) = (Filter::default().xid(xid.clone()), output::shown(xid.as_str()));
+    let found = locks.list_transactions(ListTransactions::new(its_rows.clone())).await?;
+    let Some(transaction) = found.items.first() else {
+        output::aside(&format!(
+            "{shown} holds no rows, so this only closes it. No such transaction is known: it has \
+             ended, or its xid is misspelled.\n"
+        ));
         return Ok(());
     };
-    let page = client.get("v1/locks", json!({ "xid": xid, "limit": SHOWN_ROWS })).await?;
-    let (count, table) = (output::counted(rows, "row"), listings::locks_table(&page["locks"]));
+    let page = locks.list_locks(ListLocks::new(its_rows).limit(SHOWN_ROWS as usize)).await?;
+    let rows: u64 = transaction.rows;
+    let (count, table) =
+        (output::counted(rows, "row"), listings::locks_table(&to_json(page.items)));
     output::aside(&format!("This frees {count} of {shown}:\n{table}\n"));
     if rows > SHOWN_ROWS {
         output::aside(&format!("and {} more\n", rows - SHOWN_ROWS));
     }
-    output::aside(if transaction["status"] == "rollbacking" {
+    output::aside(if transaction.status == Status::Rollbacking {
         "WARNING: it is rolling back. Once these rows are free, its undo can overwrite newer data.\n"
     } else {
         "If it rolls back after this, its undo can overwrite newer data.\n"

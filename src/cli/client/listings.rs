@@ -1,11 +1,12 @@
 //! The commands that list, and their tables.
 
-use std::time::Duration;
+use std::{str::FromStr, time::Duration};
 
 use anyhow::Result;
+use rowlock::{Error, ListAudit, ListLocks, ListTransactions, ListWaits, Locks};
 use serde_json::{Value, json};
 
-use super::{Client, Nothing, Reply, millis};
+use super::{Nothing, Reply, given, to_json};
 use crate::cli::{output, settings::parse};
 
 /// Each is a title, and the field that it shows.
@@ -85,28 +86,29 @@ pub struct Filter {
 }
 
 impl Filter {
-    fn fields(&self) -> Value {
-        json!({
-            "xid": self.xid,
-            "transaction_id": self.transaction_id,
-            "branch_id": self.branch,
-            "resource_id": self.resource,
-            "table": self.table,
-            "pk": self.pk,
-            "owner": self.owner,
-            "status": self.status.as_deref().map(str::to_ascii_lowercase),
-            "older_than_ms": self.older_than.map(millis),
-            "limit": self.paging.limit,
-            "after": self.paging.after,
-        })
+    fn parse(&self) -> Result<rowlock::Filter, Error> {
+        use rowlock::Filter as Chosen;
+        let mut chosen = given(Chosen::default(), parsed(&self.xid)?, Chosen::xid);
+        chosen = given(chosen, self.transaction_id, Chosen::transaction_id);
+        chosen = given(chosen, self.branch, Chosen::branch_id);
+        chosen = given(chosen, parsed(&self.resource)?, Chosen::resource);
+        chosen = given(chosen, self.table.as_ref(), Chosen::table);
+        chosen = given(chosen, self.pk.as_ref(), Chosen::pk);
+        chosen = given(chosen, self.owner.as_ref(), Chosen::owner);
+        chosen = given(chosen, parsed(&self.status)?, Chosen::status);
+        Ok(given(chosen, self.older_than, Chosen::older_than))
     }
+}
+
+fn parsed<T: FromStr<Err = Error>>(text: &Option<String>) -> Result<Option<T>, Error> {
+    text.as_deref().map(str::parse).transpose()
 }
 
 #[derive(clap::Args)]
 struct Paging {
     /// The size of the page, at most 1000 [default: 100]
     #[arg(long, value_name = "N")]
-    limit: Option<u64>,
+    limit: Option<usize>,
     /// Go on from where an earlier page ended
     #[arg(long, value_name = "CURSOR", allow_hyphen_values = true)]
     after: Option<String>,
@@ -121,18 +123,24 @@ pub struct Audit {
     paging: Paging,
 }
 
-pub(super) async fn locks(client: &Client, filter: Filter) -> Result<Reply> {
-    let body = client.get("v1/locks", filter.fields()).await?;
+pub(super) async fn locks(locks: &Locks, filter: Filter) -> Result<Reply> {
+    let mut request = ListLocks::new(filter.parse()?);
+    request = given(request, filter.paging.limit, ListLocks::limit);
+    request = given(request, filter.paging.after, ListLocks::after);
+    let body = to_json(locks.list_locks(request).await?);
     Ok(Reply { text: locks_table(&body["locks"]), body })
 }
 
-pub(super) async fn transactions(client: &Client, filter: Filter) -> Result<Reply> {
-    let body = client.get("v1/transactions", filter.fields()).await?;
+pub(super) async fn transactions(locks: &Locks, filter: Filter) -> Result<Reply> {
+    let mut request = ListTransactions::new(filter.parse()?);
+    request = given(request, filter.paging.limit, ListTransactions::limit);
+    request = given(request, filter.paging.after, ListTransactions::after);
+    let body = to_json(locks.list_transactions(request).await?);
     Ok(Reply { text: table(TRANSACTIONS, items(&body["transactions"]), "no transactions"), body })
 }
 
-pub(super) async fn waits(client: &Client, _: Nothing) -> Result<Reply> {
-    let body = client.get("v1/waits", json!({})).await?;
+pub(super) async fn waits(locks: &Locks, _: Nothing) -> Result<Reply> {
+    let body = json!({ "waits": to_json(locks.list_waits(ListWaits::new()).await?) });
     let mut lines = Vec::new();
     for wait in items(&body["waits"]) {
         // One line for each row in the way, and one for a waiter whose row is changing hands.
@@ -146,9 +154,11 @@ pub(super) async fn waits(client: &Client, _: Nothing) -> Result<Reply> {
     Ok(Reply { text: table(WAITS, &lines, "nobody is waiting"), body })
 }
 
-pub(super) async fn audit(client: &Client, Audit { xid, paging }: Audit) -> Result<Reply> {
-    let fields = json!({ "xid": xid, "limit": paging.limit, "after": paging.after });
-    let body = client.get("v1/admin/audit", fields).await?;
+pub(super) async fn audit(locks: &Locks, Audit { xid, paging }: Audit) -> Result<Reply> {
+    let mut request = given(ListAudit::new(), parsed(&xid)?, ListAudit::xid);
+    request = given(request, paging.limit, ListAudit::limit);
+    request = given(request, paging.after, ListAudit::after);
+    let body = to_json(locks.list_audit(request).await?);
     Ok(Reply { text: table(AUDIT, items(&body["entries"]), "no entries"), body })
 }
 
@@ -169,7 +179,7 @@ fn table(columns: &Columns, items: &[Value], if_empty: &str) -> String {
     output::table(&titles, items.iter().map(row))
 }
 
-pub(super) fn cell(item: &Value, field: &str) -> String {
+fn cell(item: &Value, field: &str) -> String {
     match (&item[field], item[field].as_u64()) {
         (_, Some(ms)) if field.ends_with("_ms") => output::span(Duration::from_millis(ms)),
         (Value::Null, _) => "-".to_owned(),

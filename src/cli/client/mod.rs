@@ -1,19 +1,21 @@
 //! The commands that talk to a server.
 
+mod connection;
+mod failure;
 mod force_release;
-mod http;
 mod listings;
 mod requests;
+mod rows;
 mod run;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use rowlock::{Locks, wire::Wire};
 use serde_json::{Value, json};
 
 use super::{exit, output};
-pub use http::Failure;
-use http::{Client, Connection};
+use {connection::Connection, rows::RowFlags};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -80,6 +82,14 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self) -> Result<ExitCode> {
+        self.dispatch().await.or_else(|error| {
+            let refusal = failure::refusal(error.downcast()?);
+            output::note(&refusal.message);
+            Ok(failure::exit_code(&refusal))
+        })
+    }
+
+    async fn dispatch(self) -> Result<ExitCode> {
         match self {
             Self::Acquire(call) => call.make(requests::acquire).await,
             Self::Check(call) => call.make(requests::check).await,
@@ -119,13 +129,14 @@ struct Reply {
 }
 
 impl<A: clap::Args> Call<A> {
-    async fn make(self, call: impl AsyncFnOnce(&Client, A) -> Result<Reply>) -> Result<ExitCode> {
-        let Reply { body, text } = match call(&self.connection.client()?, self.args).await {
+    async fn make(self, call: impl AsyncFnOnce(&Locks, A) -> Result<Reply>) -> Result<ExitCode> {
+        let locks: Locks = self.connection.trying_each_once().await?;
+        let Reply { body, text } = match call(&locks, self.args).await {
             Ok(reply) => reply,
             Err(error) if self.json => {
-                let failure: Failure = error.downcast()?;
-                output::print(&output::json(&failure.0))?;
-                return Ok(failure.exit_code());
+                let refusal = failure::refusal(error.downcast()?);
+                output::print(&output::json(&json!(refusal)))?;
+                return Ok(failure::exit_code(&refusal));
             }
             Err(error) => return Err(error),
         };
@@ -141,43 +152,20 @@ impl<A: clap::Args> Call<A> {
     }
 }
 
-async fn ready(client: &Client, _: Nothing) -> Result<Reply> {
-    Ok(Reply { body: client.get("readyz", json!({})).await?, text: "ready".to_owned() })
+async fn ready(locks: &Locks, _: Nothing) -> Result<Reply> {
+    locks.ready().await?;
+    Ok(Reply { body: to_json(()), text: "ready".to_owned() })
 }
 
-/// Rows in one resource.
-#[derive(clap::Args)]
-#[group(skip)]
-#[command(group = clap::ArgGroup::new("rows").requires("resource"))]
-struct Rows {
-    /// The database that the rows are in, spelled as every other client spells it
-    #[arg(long, alias = "resource-id", required = true, requires = "rows")]
-    resource: Option<String>,
-    /// The rows, such as 'orders:1,2;stock:7'
-    #[arg(long, value_name = "KEY", group = "rows")]
-    lock_key: Option<String>,
-    /// One row, whose pk may contain , and ; (repeat it for more)
-    #[arg(long, value_name = "TABLE:PK", group = "rows", value_parser = row)]
-    row: Vec<Value>,
+/// An answer as the HTTP interface writes it.
+fn to_json(answer: impl Wire) -> Value {
+    json!(answer.to_wire())
 }
 
-impl Rows {
-    fn add_to(&self, mut fields: Value) -> Value {
-        fields["resource_id"] = json!(self.resource);
-        match &self.lock_key {
-            Some(lock_key) => fields["lock_key"] = json!(lock_key),
-            None => fields["rows"] = json!(self.row),
-        }
-        fields
+/// Applies the builder's `method` if its flag has a `value`.
+fn given<B, V>(builder: B, value: Option<V>, method: impl FnOnce(B, V) -> B) -> B {
+    match value {
+        Some(value) => method(builder, value),
+        None => builder,
     }
-}
-
-fn row(text: &str) -> Result<Value> {
-    let (table, pk) = text.split_once(':').context("it must be TABLE:PK")?;
-    Ok(json!({ "table": table, "pk": pk }))
-}
-
-/// Rounds up, so that a short time never becomes none.
-fn millis(duration: Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }

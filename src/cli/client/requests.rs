@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use rowlock::{
+    Grant, Lease, Lockable, Locks, MarkRollbacking, ReleaseBranch, ReleaseRows, ReleaseTransaction,
+    Released, Xid,
+};
 
-use super::{Client, Reply, Rows, listings, millis};
+use super::{Reply, RowFlags, given, listings, to_json};
 use crate::cli::{output, settings::parse};
 
 #[derive(clap::Args)]
@@ -23,7 +26,7 @@ pub struct Acquire {
     )]
     branch: i64,
     #[command(flatten)]
-    rows: Rows,
+    rows: RowFlags,
     /// Wait this long for held rows, such as 5s [default: not at all]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     wait: Option<Duration>,
@@ -44,23 +47,23 @@ pub struct Acquire {
     application_data: Option<String>,
 }
 
-pub(super) async fn acquire(client: &Client, args: Acquire) -> Result<Reply> {
-    let fields = json!({
-        "xid": args.xid,
-        "branch_id": args.branch,
-        "wait_ms": args.wait.map(millis),
-        "lease_ms": args.lease.map(millis),
-        "owner": args.owner,
-        "transaction_id": args.transaction_id,
-        "auto_commit": args.auto_commit,
-        "application_data": args.application_data,
-    });
-    let body = client.post("v1/acquire", args.rows.add_to(fields)).await?;
-    let text = match body["fence"].as_str() {
-        Some(fence) => format!("granted, with fence {}", output::shown(fence)),
+pub(super) async fn acquire(locks: &Locks, args: Acquire) -> Result<Reply> {
+    let (resource, rows) = args.rows.parse()?;
+    let mut request = rowlock::Acquire::new(args.xid.parse()?, args.branch, resource, rows);
+    request = given(request, args.wait, rowlock::Acquire::wait);
+    request = given(request, args.lease, rowlock::Acquire::lease);
+    request = given(request, args.owner, rowlock::Acquire::owner);
+    request = given(request, args.transaction_id, rowlock::Acquire::transaction_id);
+    request = given(request, args.auto_commit, rowlock::Acquire::auto_commit);
+    if let Some(data) = &args.application_data {
+        request = request.application_data(data)?;
+    }
+    let grant: Grant = locks.acquire(request).await?;
+    let text = match grant.fence {
+        Some(fence) => format!("granted, with fence {fence}"),
         None => "granted, but the lock key names no rows".to_owned(),
     };
-    Ok(Reply { body, text })
+    Ok(Reply { body: to_json(grant), text })
 }
 
 #[derive(clap::Args)]
@@ -69,15 +72,19 @@ pub struct Check {
     #[arg(long)]
     xid: Option<String>,
     #[command(flatten)]
-    rows: Rows,
+    rows: RowFlags,
     /// Wait this long for the rows to come free, such as 5s [default: not at all]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     wait: Option<Duration>,
 }
 
-pub(super) async fn check(client: &Client, args: Check) -> Result<Reply> {
-    let fields = json!({ "xid": args.xid, "wait_ms": args.wait.map(millis) });
-    let body = client.post("v1/check", args.rows.add_to(fields)).await?;
+pub(super) async fn check(locks: &Locks, args: Check) -> Result<Reply> {
+    let (resource, rows) = args.rows.parse()?;
+    let xid: Option<Xid> = args.xid.map(|xid| xid.parse()).transpose()?;
+    let mut request = given(rowlock::Check::new(resource, rows), xid, rowlock::Check::xid);
+    request = given(request, args.wait, rowlock::Check::wait);
+    let seen: Lockable = locks.check(request).await?;
+    let body = to_json(seen);
     let text = match body["lockable"].as_bool() {
         Some(true) => "lockable".to_owned(),
         _ => format!("not lockable\n{}", listings::locks_table(&body["holders"])),
@@ -99,23 +106,27 @@ pub struct Release {
     #[arg(conflicts_with_all = ["resource", "rows"])]
     branch: Option<i64>,
     #[command(flatten)]
-    rows: Rows,
+    rows: RowFlags,
 }
 
-pub(super) async fn release(client: &Client, args: Release) -> Result<Reply> {
-    let (route, fields) = if let Some(branch) = args.branch {
-        ("v1/release/branch", json!({ "xid": args.xid, "branch_id": branch }))
-    } else if args.rows.resource.is_some() {
-        ("v1/release/rows", args.rows.add_to(json!({ "xid": args.xid })))
+pub(super) async fn release(locks: &Locks, args: Release) -> Result<Reply> {
+    let xid: Xid = args.xid.parse()?;
+    let answer: Released = if let Some(branch) = args.branch {
+        locks.release_branch(ReleaseBranch::new(xid, branch)).await?
+    } else if args.rows.are_given() {
+        let (resource, rows) = args.rows.parse()?;
+        locks.release_rows(ReleaseRows::new(xid, resource, rows)).await?
+    } else if args.close {
+        locks.release_transaction(ReleaseTransaction::new(xid).close()).await?
     } else {
-        ("v1/release/transaction", json!({ "xid": args.xid, "close": args.close }))
+        locks.release_transaction(ReleaseTransaction::new(xid)).await?
     };
-    Ok(released(client.post(route, fields).await?))
+    Ok(released(answer))
 }
 
-pub(super) fn released(body: Value) -> Reply {
-    let rows = output::counted(body["released"].as_u64().unwrap_or_default(), "row");
-    Reply { body, text: format!("released {rows}") }
+pub(super) fn released(answer: Released) -> Reply {
+    let text = format!("released {}", output::counted(answer.rows, "row"));
+    Reply { body: to_json(answer), text }
 }
 
 #[derive(clap::Args)]
@@ -125,9 +136,9 @@ pub struct Rollbacking {
     xid: String,
 }
 
-pub(super) async fn rollbacking(client: &Client, args: Rollbacking) -> Result<Reply> {
-    let body = client.post("v1/rollbacking", json!({ "xid": args.xid })).await?;
-    Ok(Reply { body, text: "marked rollbacking".to_owned() })
+pub(super) async fn rollbacking(locks: &Locks, args: Rollbacking) -> Result<Reply> {
+    locks.mark_rollbacking(MarkRollbacking::new(args.xid.parse()?)).await?;
+    Ok(Reply { body: to_json(()), text: "marked rollbacking".to_owned() })
 }
 
 #[derive(clap::Args)]
@@ -140,9 +151,8 @@ pub struct Renew {
     lease: Duration,
 }
 
-pub(super) async fn renew(client: &Client, args: Renew) -> Result<Reply> {
-    let fields = json!({ "xid": args.xid, "lease_ms": millis(args.lease) });
-    let body = client.post("v1/renew", fields).await?;
-    let text = format!("renewed, with {} left", listings::cell(&body, "remaining_ms"));
-    Ok(Reply { body, text })
+pub(super) async fn renew(locks: &Locks, args: Renew) -> Result<Reply> {
+    let lease: Lease = locks.renew(rowlock::Renew::new(args.xid.parse()?, args.lease)).await?;
+    let text = format!("renewed, with {} left", output::span(lease.remaining));
+    Ok(Reply { body: to_json(lease), text })
 }

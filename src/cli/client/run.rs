@@ -2,12 +2,12 @@
 
 use std::{ffi::OsString, process::ExitCode, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nix::unistd::gethostname;
-use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use rowlock::{Acquire, Error, Grant, Locks, ReleaseTransaction, Renew, Resource, Rows, Xid};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use super::{Client, Connection, Failure, Rows, millis};
+use super::{Connection, RowFlags};
 use crate::cli::{child::Child, exit, output, settings::parse, signals::Signals};
 
 pub const EXAMPLES: &str = "\
@@ -31,7 +31,7 @@ const RELEASE_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    rows: Rows,
+    rows: RowFlags,
     /// Give up after this long; 0 does not wait [default: never]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     wait: Option<Duration>,
@@ -50,17 +50,28 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     let mut signals = Signals::forwarded()?;
-    let xid = format!("run-{:016x}", rand::random::<u64>());
-    let hold = Hold { client: args.connection.client()?, xid, lease: args.lease };
+    let (resource, rows) = args.rows.parse()?;
+    if rows.is_empty() {
+        output::note("the command was not run, since it would hold nothing");
+        return Ok(exit::INVALID.into());
+    }
+    let xid: Xid = format!("run-{:016x}", rand::random::<u64>()).parse()?;
+    let hold = Hold { locks: args.connection.repeating().await?, xid, lease: args.lease };
     let (fence, renewed) = tokio::select! {
-        granted = hold.acquire(&args) => granted?,
+        granted = hold.acquire(&args, resource, rows) => match granted {
+            Err(late) if late.is::<NotRenewed>() => {
+                output::note(&late.to_string());
+                return Ok(exit::UNAVAILABLE.into());
+            }
+            granted => granted?,
+        },
         signal = signals.next() => {
             // The grant may be on its way.
             hold.release().await;
             return Ok(exit::by_signal(signal as i32));
         }
     };
-    let variables = [("ROWLOCK_FENCE", fence.into()), ("ROWLOCK_XID", hold.xid.clone().into())];
+    let variables = [("ROWLOCK_FENCE", fence.into()), ("ROWLOCK_XID", hold.xid.as_str().into())];
     let supervised = async {
         let mut child = Child::spawn(&args.command, &variables)?;
         let lost = tokio::select! {
@@ -82,67 +93,37 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 /// A transaction of this process's own.
 struct Hold {
-    client: Client,
-    xid: String,
+    locks: Locks,
+    xid: Xid,
     lease: Duration,
 }
 
 impl Hold {
     /// Returns the fence, and an instant from which the lease is known to last.
-    async fn acquire(&self, args: &Args) -> Result<(String, Instant)> {
+    async fn acquire(
+        &self,
+        args: &Args,
+        resource: Resource,
+        rows: Rows,
+    ) -> Result<(String, Instant)> {
         let owner = match &args.owner {
             Some(owner) => owner.clone(),
             None => format!("{}/{}", gethostname()?.display(), std::process::id()),
         };
-        let request = args.rows.add_to(json!({
-            "xid": self.xid,
-            "branch_id": 1,
-            "owner": owner,
-            "lease_ms": millis(self.lease),
-        }));
-        let (grant, mut asked) = self.wait_for(request, args.wait).await?;
-        let Some(fence) = grant["fence"].as_str() else {
-            return Err(Failure::new("invalid", "the lock key names no rows").into());
-        };
+        let request =
+            Acquire::new(self.xid.clone(), 1, resource, rows).owner(owner).lease(self.lease);
+        let locks: Locks = args.connection.trying_each_once().await?;
+        let (grant, mut asked) = wait_for(&locks, request, args.wait).await?;
+        let Some(fence) = grant.fence else { bail!("the grant has no fence") };
         // After a long wait, the time of asking says nothing about when the lease began.
         if asked.elapsed() > self.lease / 3 {
             asked = self.renew(Instant::now() + self.lease).await?;
         }
-        Ok((fence.to_owned(), asked))
-    }
-
-    /// Repeats an acquire until it is granted. Returns the grant, and when it was asked for.
-    async fn wait_for(
-        &self,
-        mut request: Value,
-        wait: Option<Duration>,
-    ) -> Result<(Value, Instant)> {
-        let (started, wait) = (Instant::now(), wait.unwrap_or(Duration::MAX));
-        let left = || wait.saturating_sub(started.elapsed());
-        // The first attempt does not wait: if it finds no server, that is a mistake and no outage.
-        let (mut round, mut is_first) = (ROUND, true);
-        loop {
-            request["wait_ms"] = json!(if is_first { 0 } else { millis(left().min(round)) });
-            let asked = Instant::now();
-            let failure = match self.client.post("v1/acquire", request.clone()).await {
-                Ok(grant) => return Ok((grant, asked)),
-                Err(failure) => failure,
-            };
-            let may_retry = failure.code() == "conflict" || failure.is_passing() && !is_first;
-            match failure.0["limit"].as_u64() {
-                Some(limit) if failure.0["setting"] == "max_wait" && limit < millis(round) => {
-                    round = Duration::from_millis(limit);
-                }
-                _ if !may_retry || left().is_zero() => return Err(failure.into()),
-                _ if is_first => {}
-                _ => sleep_until(asked + PAUSE.min(left())).await,
-            }
-            is_first = false;
-        }
+        Ok((fence.to_string(), asked))
     }
 
     /// Renews the lease until it is lost, or until it may be about to lapse.
-    async fn keep(&self, mut renewed: Instant) -> Failure {
+    async fn keep(&self, mut renewed: Instant) -> anyhow::Error {
         loop {
             sleep_until(renewed + self.lease / 3).await;
             match self.renew(renewed + self.lease - self.lease / 5).await {
@@ -153,28 +134,67 @@ impl Hold {
     }
 
     /// Tries until `deadline`. Returns when the renewal that succeeded was asked for.
-    async fn renew(&self, deadline: Instant) -> Result<Instant, Failure> {
-        let request = json!({ "xid": self.xid, "lease_ms": millis(self.lease) });
+    async fn renew(&self, deadline: Instant) -> Result<Instant> {
         let attempts = async {
             loop {
                 let asked = Instant::now();
-                match self.client.post("v1/renew", request.clone()).await {
+                match self.locks.renew(Renew::new(self.xid.clone(), self.lease)).await {
                     Ok(_) => return Ok(asked),
-                    Err(failure) if failure.is_passing() => sleep(PAUSE.min(self.lease / 20)).await,
-                    Err(lost) => return Err(lost),
+                    Err(outage) if is_passing(&outage) => sleep_until(asked + PAUSE).await,
+                    Err(lost) => return Err(lost.into()),
                 }
             }
         };
-        let late = |_| Failure::new("unavailable", "the lease could not be renewed in time");
-        timeout_at(deadline, attempts).await.map_err(late)?
+        timeout_at(deadline, attempts).await.map_err(|_| NotRenewed)?
     }
 
     async fn release(&self) {
-        let request = json!({ "xid": self.xid, "close": true });
         let released =
-            timeout(RELEASE_PATIENCE, self.client.post("v1/release/transaction", request));
-        if !matches!(released.await, Ok(Ok(_))) {
+            self.locks.release_transaction(ReleaseTransaction::new(self.xid.clone()).close());
+        if !matches!(timeout(RELEASE_PATIENCE, released).await, Ok(Ok(_))) {
             output::note("the release was not confirmed; any rows come free when the lease lapses");
         }
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the lease could not be renewed in time")]
+struct NotRenewed;
+
+/// Repeats an acquire until it is granted. Returns the grant, and when it was asked for.
+async fn wait_for(
+    locks: &Locks,
+    request: Acquire,
+    wait: Option<Duration>,
+) -> Result<(Grant, Instant), Error> {
+    let (started, wait) = (Instant::now(), wait.unwrap_or(Duration::MAX));
+    let left = || wait.saturating_sub(started.elapsed());
+    // The first attempt does not wait: if it finds no server, that is a mistake and no outage.
+    let (mut round, mut is_first) = (ROUND, true);
+    loop {
+        let wait: Duration = if is_first { Duration::ZERO } else { left().min(round) };
+        let asked = Instant::now();
+        let failure: Error = match locks.acquire(request.clone().wait(wait)).await {
+            Ok(grant) => return Ok((grant, asked)),
+            Err(failure) => failure,
+        };
+        let may_retry: bool =
+            matches!(failure, Error::Conflict { .. }) || is_passing(&failure) && !is_first;
+        match failure {
+            Error::TooLarge { setting: "max_wait", limit, .. }
+                if (limit as u128) < round.as_millis() =>
+            {
+                round = Duration::from_millis(limit as u64);
+            }
+            _ if !may_retry || left().is_zero() => return Err(failure),
+            _ if is_first => {}
+            _ => sleep_until(asked + PAUSE.min(left())).await,
+        }
+        is_first = false;
+    }
+}
+
+/// A server that is being replaced may have a wrong certificate for a while.
+fn is_passing(failure: &Error) -> bool {
+    failure.is_retryable() || matches!(failure, Error::Tls { .. })
 }

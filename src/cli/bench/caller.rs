@@ -1,4 +1,4 @@
-//! The load through the Rust API.
+//! The load through a `Locks` handle, embedded or remote.
 
 use std::{
     future::Future,

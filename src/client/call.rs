@@ -1,0 +1,84 @@
+//! One request, from its caller's call to its answer.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use tokio::sync::{oneshot, watch};
+
+use super::{SHUT_DOWN, attempts::Attempts, cluster::Cluster, forms, server::Server};
+use crate::{
+    Error,
+    model::{Answer, Request},
+};
+
+/// A larger request gains little from a batch, and would delay the others in it.
+const MAX_SHARED_ROWS: usize = 256;
+
+pub struct Call {
+    pub request: Request,
+    pub attempts: Attempts,
+    caller: oneshot::Sender<Result<Answer, Error>>,
+    is_stopping: watch::Receiver<bool>,
+    is_urgent: bool,
+}
+
+impl Call {
+    pub fn new(
+        request: Request,
+        caller: oneshot::Sender<Result<Answer, Error>>,
+        cluster: &Cluster,
+        is_stopping: watch::Receiver<bool>,
+    ) -> Self {
+        let attempts = Attempts::for_request(&request, cluster.patience);
+        let is_urgent: bool = attempts.attempt_timeout() < cluster.patience.attempt_timeout;
+        Self { request, attempts, caller, is_stopping, is_urgent }
+    }
+
+    /// A waiter may not, because only closing its connection withdraws it. Nor may the renewal of
+    /// a short lease, which cannot bear with a silent server for as long as a batch does.
+    pub fn may_share_a_batch(&self) -> bool {
+        self.request.wait().is_zero()
+            && self.request.row_count() <= MAX_SHARED_ROWS
+            && !self.is_urgent
+            && !matches!(self.request, Request::ForceRelease(_))
+    }
+
+    pub fn is_withdrawn(&self) -> bool {
+        self.request.wants_rows() && self.caller.is_closed()
+    }
+
+    pub fn answer(self, answer: Result<Answer, Error>) {
+        self.caller.send(answer).ok();
+    }
+
+    /// Sends it by its own route until it is answered. `outage` is what it met in a batch.
+    pub async fn send_alone(mut self, cluster: Arc<Cluster>, outage: Option<Error>) {
+        let Self { request, attempts, caller, is_stopping, .. } = &mut self;
+        let request: &Request = request;
+        let attempt = |server: Arc<Server>, wait: Duration| {
+            let (path, body) = forms::single(request, wait);
+            let read = |json: &[u8]| forms::answer(request, json);
+            async move { server.exchange(server.post(path, body), request.xid(), read).await }
+        };
+        let withdrawn = async {
+            match request {
+                Request::Acquire(_) | Request::Check(_) => caller.closed().await,
+                _ => pending().await,
+            }
+        };
+        let stopped = async {
+            if request.wait().is_zero() || is_stopping.wait_for(|is_set| *is_set).await.is_err() {
+                pending().await
+            }
+        };
+        let answer: Option<Result<Answer, Error>> = tokio::select! {
+            biased;
+            () = withdrawn => return,
+            answer = cluster.repeat(attempts, outage, attempt) => Some(answer),
+            () = stopped => None,
+        };
+        // The grant of a waiter that is cut off may have been on its way.
+        let answer =
+            answer.unwrap_or_else(|| Err(attempts.verdict(Error::failed(SHUT_DOWN, true))));
+        self.answer(answer);
+    }
+}
