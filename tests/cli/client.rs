@@ -155,6 +155,28 @@ async fn a_request_that_was_never_sent_differs_from_one_that_was_never_answered(
 }
 
 #[tokio::test]
+async fn a_command_goes_on_to_the_next_server() {
+    let service = Service::start(&[]).await;
+    let closed = TcpListener::bind("127.0.0.1:0").await.unwrap().local_addr().unwrap();
+    let url: &str = service.server.url();
+    for servers in [format!("{closed},{url},"), format!("{closed} --server {url}")] {
+        finish(&mut rowlock(&format!("{ANN_TAKES} --server {servers}"))).await.exits(0);
+    }
+    finish(&mut rowlock("locks --server ftp://a")).await.exits(1).complains("--server");
+}
+
+#[tokio::test]
+async fn a_likely_slip_is_carried_out_with_a_warning() {
+    let service = Service::start(&[]).await;
+    let take = async |rows| service.run(&format!("acquire --xid ann --resource shop {rows}")).await;
+    take("--lock-key orders:1,stock:7").await.exits(0).complains("pk \"stock:7\"");
+    take("--lock-key orders:").await.exits(0).complains("warning: the lock key names no rows");
+    assert_eq!(take("--row times:12:30").await.exits(0).err, "");
+    let misspelled = service.run("force-release --xid anne --reason gone --yes").await;
+    misspelled.exits(0).complains("No such transaction");
+}
+
+#[tokio::test]
 async fn tokens_and_a_private_certificate_work_from_end_to_end() {
     let directory = tempfile::tempdir().unwrap();
     let file = |name: &str, text: &str| {
@@ -176,6 +198,10 @@ async fn tokens_and_a_private_certificate_work_from_end_to_end() {
     call("locks --help", "secret-of-the-graphs").await.exits(0);
     assert_eq!(call("locks --json", "").await.exits(1).json()["error"], "unauthorized");
     assert_eq!(call("audit --json", "secret-of-the-graphs").await.json()["error"], "forbidden");
+
+    let other = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let wrong = format!("locks --ca-cert {}", file("other.pem", &other.cert.pem()));
+    service.run(&wrong).await.exits(4).complains("not signed by a trusted authority");
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 
 use crate::{
     database::eventually,
+    server::Server,
     shell::{Running, Service},
 };
 
@@ -80,6 +81,22 @@ async fn the_command_is_stopped_when_the_server_falls_silent() {
     assert_eq!(job.line().await, "stopped");
     service.server.signal(Signal::SIGCONT);
     job.outcome().await.exits(6).complains("could not be renewed in time");
+}
+
+#[tokio::test]
+async fn the_command_outlives_a_server_that_dies_or_falls_silent() {
+    let service = Service::start(&[]).await;
+    for signal in [Signal::SIGKILL, Signal::SIGSTOP] {
+        let first = Server::start(service.database.url(), service.database.schema(), &[]).await;
+        let flags = format!("--lease 5s --server {},{}", first.url(), service.server.url());
+        let mut job = run(&service, &flags, "echo started; read code; exit $code");
+        job.line().await;
+        first.signal(signal);
+        let age_ms = async || service.list("transactions").await[0]["age_ms"].as_u64();
+        eventually(async || age_ms().await > Some(5500)).await;
+        assert_eq!(job.answer("42\n").await.exits(42).err, "");
+        assert!(service.list("locks").await.is_empty());
+    }
 }
 
 #[tokio::test]
