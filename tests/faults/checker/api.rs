@@ -1,4 +1,6 @@
 //! Sends requests to the coordinators over HTTP, and records them.
+//!
+//! Every other xid goes through the Rust client, and the rest are written by hand.
 
 use std::{
     mem,
@@ -8,10 +10,15 @@ use std::{
 };
 
 use reqwest::{RequestBuilder, StatusCode};
+use rowlock::{Locks, wire::Refusal};
 use serde_json::{Value, json};
 
-use super::history::{
-    Absence, Answer, Call, Coordinator, History, Lock, ROWS_PER_RESOURCE, Request, Row, Time, Xid,
+use super::{
+    handle,
+    history::{
+        Absence, Answer, Call, Coordinator, History, Lock, ROWS_PER_RESOURCE, Request, Row, Time,
+        Xid,
+    },
 };
 
 /// Longer than any pause, so that a client gives up only on a coordinator that hangs.
@@ -27,6 +34,7 @@ pub const XID_PREFIX: &str = "checker:";
 pub struct Address {
     pub coordinator: Coordinator,
     pub url: Arc<str>,
+    locks: Locks,
 }
 
 pub struct Api {
@@ -55,8 +63,9 @@ impl Api {
         self.addresses.lock().unwrap().clone()
     }
 
-    pub fn started(&self, coordinator: Coordinator, url: &str) {
-        self.addresses.lock().unwrap().push(Address { coordinator, url: url.into() });
+    pub async fn started(&self, coordinator: Coordinator, url: &str) {
+        let locks: Locks = handle::connect(url, GIVE_UP).await;
+        self.addresses.lock().unwrap().push(Address { coordinator, url: url.into(), locks });
     }
 
     pub fn killed(&self, coordinator: Coordinator) {
@@ -74,16 +83,11 @@ impl Api {
 
     /// Must not be dropped half way: a request that the history lacks could explain anything.
     pub async fn call(&self, to: &Address, xid: Xid, request: Request) -> Answer {
-        let message = self.encode(to, xid, &request);
         let sent = self.now();
-        let answer = match exchange(message).await {
-            Err(_) => Answer::Silence,
-            Ok((status, body)) => serde_json::from_str(&body)
-                .ok()
-                .and_then(|body| {
-                    if status.is_success() { success(&request, &body) } else { refusal(&body) }
-                })
-                .unwrap_or_else(|| Answer::Unexpected(format!("{status} {body}"))),
+        let answer: Answer = if xid.is_multiple_of(2) {
+            call_through_handle(to, xid, &request).await
+        } else {
+            self.call_by_hand(to, xid, &request).await
         };
         let mut history = self.history.lock().unwrap();
         let (coordinator, answered) = (to.coordinator, self.now());
@@ -96,6 +100,18 @@ impl Api {
             answered,
         });
         answer
+    }
+
+    async fn call_by_hand(&self, to: &Address, xid: Xid, request: &Request) -> Answer {
+        match exchange(self.encode(to, xid, request)).await {
+            Err(_) => Answer::Silence,
+            Ok((status, body)) => serde_json::from_str(&body)
+                .ok()
+                .and_then(|body| {
+                    if status.is_success() { success(request, &body) } else { refusal(&body) }
+                })
+                .unwrap_or_else(|| Answer::Unexpected(format!("{status} {body}"))),
+        }
     }
 
     fn encode(&self, to: &Address, xid: Xid, request: &Request) -> RequestBuilder {
@@ -131,6 +147,19 @@ impl Api {
         };
         body["xid"] = json!(xid);
         self.http.post(url).json(&body)
+    }
+}
+
+async fn call_through_handle(to: &Address, xid: Xid, request: &Request) -> Answer {
+    let xid: rowlock::Xid = format!("{XID_PREFIX}{xid}").parse().unwrap();
+    match handle::call(&to.locks, xid, request).await {
+        Ok(body) => success(request, &body).unwrap_or_else(|| Answer::Unexpected(body.to_string())),
+        // The handle names the server where it got no answer, and the coordinator promised nothing.
+        Err(error) if error.to_string().contains(&*to.url) => Answer::Silence,
+        Err(error) => {
+            let body: Value = json!(Box::<Refusal>::from(error));
+            refusal(&body).unwrap_or_else(|| Answer::Unexpected(body.to_string()))
+        }
     }
 }
 

@@ -65,7 +65,7 @@ impl Coordinators {
         let empty: Vec<_> = self.seats.iter_mut().filter(|seat| seat.occupant.is_none()).collect();
         let servers = join_all(empty.iter().map(|seat| seat.start_server())).await;
         for (seat, server) in empty.into_iter().zip(servers) {
-            self.api.started(self.started, server.url());
+            self.api.started(self.started, server.url()).await;
             seat.occupant = Some((self.started, server));
             self.started += 1;
         }

@@ -6,6 +6,7 @@ mod api;
 mod client;
 mod coordinators;
 mod databases;
+mod handle;
 mod history;
 mod judge;
 mod network;
