@@ -27,7 +27,8 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const WATCH_PATIENCE: Duration = Duration::from_secs(30);
 
 /// The locks of one xid, from its first acquire to an explicit [`commit`](Self::commit) or
-/// [`rollback`](Self::rollback). It needs a tokio runtime with timers.
+/// [`rollback`](Self::rollback). It needs a tokio runtime with timers. Prefer
+/// [`Locks::transaction`], which ends by itself, unless the xid is given to you.
 ///
 /// **Dropping a guard releases nothing.** It stops renewing and logs a warning, just as if the
 /// process had died. Without a lease, and once `rollback` has marked the xid, the rows stay held
@@ -77,6 +78,16 @@ impl Guard {
         &self.xid
     }
 
+    /// Takes rows for one branch, as [`acquire`](Self::acquire) does with no options.
+    pub async fn acquire_now(
+        &self,
+        branch_id: impl Into<BranchId>,
+        resource: Resource,
+        rows: Rows,
+    ) -> Result<Grant, Error> {
+        self.acquire(branch_id, resource, rows, |request| request).await
+    }
+
     /// Takes rows for one branch. `options` may add a wait, an owner or flags to the request.
     ///
     /// Dropping the future withdraws an unsent acquire. A sent one is covered by the guard's end.
@@ -118,21 +129,16 @@ impl Guard {
     /// may have changed the rows. After any other failure, repeat the release with
     /// [`Locks::release_transaction`].
     pub async fn commit(self) -> Result<Released, Error> {
-        let known_loss = self.lost.borrow().clone().filter(is_definite_loss);
+        let known_loss = self.known_loss().filter(is_definite_loss);
         let keeper = self.take_keeper_for_ending();
         let release = ReleaseTransaction::new(self.xid.clone()).close();
         let released = self.locks.release_transaction(release).await?;
         if let Some(loss) = known_loss {
             return Err(loss);
         }
-        // The rows may have gone since the keeper last looked. Or the release was repeated after a
-        // lost reply, and then the xid is closed as `released`.
         let had_rows = keeper.is_some();
-        if had_rows && released.rows == 0 {
-            match why_closed(&self.locks, &self.xid).await? {
-                CloseReason::Released | CloseReason::Rollbacking => {}
-                reason => return Err(Error::Closed { xid: self.xid.clone(), reason }),
-            }
+        if had_rows {
+            confirm_held(&self.locks, &self.xid, released).await?;
         }
         Ok(released)
     }
@@ -157,9 +163,14 @@ impl Guard {
         Ok(self.commit().await?)
     }
 
+    /// What [`lost`](Self::lost) has reported, if anything.
+    pub(crate) fn known_loss(&self) -> Option<Error> {
+        self.lost.borrow().clone()
+    }
+
     /// The keeper goes on renewing until it is dropped, since an ending can take longer than the
     /// lease. But it no longer takes the effects of that ending for a loss.
-    fn take_keeper_for_ending(&self) -> Option<Keeper> {
+    pub(crate) fn take_keeper_for_ending(&self) -> Option<Keeper> {
         self.keeper().take().inspect(|keeper| keeper.is_ending.store(true, Relaxed))
     }
 
@@ -214,7 +225,7 @@ impl Drop for Guard {
 
 /// The task that renews or watches a guard's rows.
 #[derive(Debug)]
-struct Keeper {
+pub(crate) struct Keeper {
     task: AbortHandle,
     renews: bool,
     is_ending: Arc<AtomicBool>,
@@ -261,9 +272,26 @@ async fn watch_rows(locks: Locks, xid: Xid) -> Error {
     Error::Closed { xid, reason }
 }
 
+/// Fails if an xid that had rows lost them before the release that answered `released`.
+pub(crate) async fn confirm_held(
+    locks: &Locks,
+    xid: &Xid,
+    released: Released,
+) -> Result<(), Error> {
+    if released.rows > 0 {
+        return Ok(());
+    }
+    // The rows may have gone since the keeper last looked. Or the release was repeated after a
+    // lost reply, and then the xid is closed as `released`.
+    match why_closed(locks, xid).await? {
+        CloseReason::Released | CloseReason::Rollbacking => Ok(()),
+        reason => Err(Error::Closed { xid: xid.clone(), reason }),
+    }
+}
+
 /// Why an xid has no rows any more. It has no lease either, so the renewal only asks.
 async fn why_closed(locks: &Locks, xid: &Xid) -> Result<CloseReason, Error> {
-    match locks.renew(Renew::new(xid.clone(), WATCH_INTERVAL)).await {
+    match locks.renew(Renew::new(xid.clone(), WATCH_PATIENCE)).await {
         Err(Error::Closed { reason, .. }) => Ok(reason),
         Ok(_) | Err(Error::NoLease { .. }) => Ok(CloseReason::Released),
         Err(failure) => Err(failure),
@@ -271,6 +299,6 @@ async fn why_closed(locks: &Locks, xid: &Xid) -> Result<CloseReason, Error> {
 }
 
 /// An outage is none: the rows may well be held still.
-fn is_definite_loss(why: &Error) -> bool {
+pub(crate) fn is_definite_loss(why: &Error) -> bool {
     matches!(why, Error::Closed { .. } | Error::NoLease { .. })
 }

@@ -11,6 +11,7 @@ use crate::{
     MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
     SetupError, Shutdown, Stats, Transaction, Wait,
     actors::{GetHealth, GetStats, Operation, Ping, STOPPED, Submit},
+    scope::Register,
 };
 #[cfg(feature = "client")]
 use crate::{
@@ -30,6 +31,7 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Locks {
     coordinator: Coordinator,
+    register: Register,
 }
 
 #[derive(Clone, Debug)]
@@ -69,7 +71,11 @@ impl Locks {
     }
 
     fn new(coordinator: Coordinator) -> Self {
-        Self { coordinator }
+        Self { coordinator, register: Register::default() }
+    }
+
+    pub(crate) fn register(&self) -> &Register {
+        &self.register
     }
 
     /// Takes all of the rows or none.
@@ -220,7 +226,9 @@ impl Locks {
     /// Once the future has been polled, dropping it only stops the waiting.
     ///
     /// A remote handle stops only itself: it withdraws its waiters, and finishes its other requests.
+    /// To let scoped transactions end first, use [`close`](Self::close).
     pub async fn shutdown(&self) {
+        self.register.stop();
         match &self.coordinator {
             Coordinator::Embedded(manager) => {
                 let (message, drained) = Shutdown::watched();

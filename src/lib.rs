@@ -2,7 +2,9 @@
 //! changed row.
 //!
 //! There are two ways in, over the same request types. [`Locks`] is a handle for any tokio
-//! program, and [`LockManager`] is an actor for an actix system of your own.
+//! program, and [`LockManager`] is an actor for an actix system of your own. With the feature
+//! `client`, `Locks::remote` makes a handle that calls servers instead. On either kind,
+//! [`Locks::transaction`] takes rows and ends their locks by itself.
 //!
 //! ```no_run
 //! use rowlock::{Acquire, Config, Locks, ReleaseTransaction, Xid};
@@ -25,6 +27,7 @@ mod guard;
 mod handle;
 mod model;
 mod schedule;
+mod scope;
 #[cfg(test)]
 mod simulation;
 mod store;
@@ -46,6 +49,7 @@ pub use model::{
     ReleaseTransaction, Released, Renew, Resource, Rows, SetupError, Stats, Status, Transaction,
     Wait, Xid,
 };
+pub use scope::{Scope, ScopedTransaction};
 pub use store::Migration;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Edge, Lock, MAX_HOLDERS, Status, Xid};
+use super::{Edge, Lock, MAX_HOLDERS, Resource, Status, Xid};
 
 /// Why a request was not carried out, or may not have been.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -23,7 +23,7 @@ pub enum Error {
         holders: Vec<Lock>,
     },
     /// The request was the newest in a cycle of waiters. Roll the transaction back.
-    #[error("deadlock: {}; roll the transaction back", all_of(cycle))]
+    #[error("deadlock: {}; roll the transaction back", listed(cycle, "; "))]
     #[non_exhaustive]
     Deadlock {
         /// Every edge of the cycle, starting with this request's.
@@ -123,6 +123,38 @@ pub enum Error {
         /// What the server said.
         message: String,
     },
+    /// A scoped transaction's rows are gone, or cannot be known to be held. Others may have
+    /// changed them.
+    #[error("the locks of {xid} are lost, or cannot be known to be held ({why})")]
+    #[non_exhaustive]
+    LocksLost {
+        /// The transaction.
+        xid: Xid,
+        /// What was seen: `Closed`, `NoLease` or an outage.
+        why: Box<Error>,
+    },
+    /// A scoped transaction failed, and its changes were not all undone.
+    #[error("{xid} failed ({after}) and was not undone: {problem}")]
+    #[non_exhaustive]
+    RollbackFailed {
+        /// The transaction.
+        xid: Xid,
+        /// The resources in which it asked for rows.
+        resources: Vec<Resource>,
+        /// Whether they are kept for whoever finishes the undo. If not, they had been lost.
+        rows_stay_held: bool,
+        /// What stopped the undo, and what to do.
+        problem: String,
+        /// The failure that called for the undo.
+        after: String,
+    },
+    /// A handle was closed before the end of some scoped transactions had been confirmed.
+    #[error("these transactions may still hold rows: {}", listed(xids, ", "))]
+    #[non_exhaustive]
+    Unreleased {
+        /// Those transactions.
+        xids: Vec<Xid>,
+    },
 }
 
 impl Error {
@@ -144,6 +176,9 @@ impl Error {
             Self::Forbidden { .. } => "forbidden",
             Self::Tls { .. } => "tls",
             Self::Other { .. } => "other",
+            Self::LocksLost { .. } => "locks_lost",
+            Self::RollbackFailed { .. } => "rollback_failed",
+            Self::Unreleased { .. } => "unreleased",
         }
     }
 
@@ -231,8 +266,8 @@ fn first_of(holders: &[Lock]) -> String {
     }
 }
 
-fn all_of(cycle: &[Edge]) -> String {
-    cycle.iter().map(Edge::to_string).collect::<Vec<_>>().join("; ")
+fn listed(items: &[impl fmt::Display], separator: &str) -> String {
+    items.iter().map(ToString::to_string).collect::<Vec<_>>().join(separator)
 }
 
 /// What closed a transaction. `Display` gives the name on the wire.

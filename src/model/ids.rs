@@ -9,6 +9,13 @@ use super::{Shown, mask};
 pub struct Xid(Arc<str>);
 
 impl Xid {
+    /// A new xid that nobody else has: 128 random bits, in hexadecimal.
+    pub fn fresh() -> Self {
+        let random = ring::rand::generate(&ring::rand::SystemRandom::new());
+        let bits: [u8; 16] = random.expect("the operating system has random numbers").expose();
+        Self(format!("{:032x}", u128::from_be_bytes(bits)).into())
+    }
+
     /// The xid as it was given.
     pub fn as_str(&self) -> &str {
         &self.0

@@ -80,7 +80,28 @@ type Tables<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 pub struct Rows(Arc<[Row]>);
 
 impl Rows {
-    /// Rows from (table, pk) pairs: the only form that can carry `,` or `;` in a pk, or an empty pk.
+    /// Rows of one table, by their pks: numbers, text or whatever else has `Display`.
+    ///
+    /// ```
+    /// # use rowlock::Rows;
+    /// let rows = Rows::of("orders", [1, 2])?.and("stock", ["EU,7"])?;
+    /// assert_eq!(rows, Rows::from_pairs([("orders", "1"), ("orders", "2"), ("stock", "EU,7")])?);
+    /// # Ok::<(), rowlock::Error>(())
+    /// ```
+    pub fn of(table: &str, pks: impl IntoIterator<Item: fmt::Display>) -> Result<Self, Error> {
+        Self::from_pairs(pks.into_iter().map(|pk| (table, pk.to_string())))
+    }
+
+    /// These rows, and those of [`Rows::of`] another table.
+    pub fn and(
+        self,
+        table: &str,
+        pks: impl IntoIterator<Item: fmt::Display>,
+    ) -> Result<Self, Error> {
+        Self::from_pairs(self.iter().chain(Self::of(table, pks)?.iter()))
+    }
+
+    /// Rows from (table, pk) pairs: unlike a lock key, they can have `,` or `;` in a pk, or an empty pk.
     pub fn from_pairs<T, P>(pairs: impl IntoIterator<Item = (T, P)>) -> Result<Self, Error>
     where
         T: AsRef<str>,

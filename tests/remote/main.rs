@@ -1,0 +1,15 @@
+//! The remote handle, and the scoped transaction on both handles.
+
+#[path = "../support/database.rs"]
+mod database;
+#[path = "../support/server.rs"]
+mod server;
+
+mod answers;
+mod batches;
+mod failover;
+mod repeats;
+mod scopes;
+mod scripted;
+mod site;
+mod trust;
