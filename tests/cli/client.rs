@@ -7,6 +7,7 @@ use tokio::{io::AsyncReadExt, net::TcpListener};
 
 use crate::{
     database::eventually,
+    server::Server,
     shell::{Running, Service, finish, rowlock},
 };
 
@@ -84,6 +85,42 @@ async fn a_waiter_is_listed_with_its_holder_and_then_granted() {
     .await;
     service.run("release --xid ann").await.exits(0);
     bob.outcome().await.exits(0).prints("granted");
+}
+
+#[tokio::test]
+async fn a_waiter_at_another_server_is_listed_with_all_and_may_wait_through_a_rollback() {
+    let service = Service::start(&[]).await;
+    let other = Server::start(service.database.url(), service.database.schema(), &[]).await;
+    service.run(ANN_TAKES).await.exits(0);
+    service.run("rollbacking --xid ann").await.exits(0);
+    let patiently = format!("--wait 1m --wait-through-rollback --server {}", other.url());
+    let bob = Running::start(&mut rowlock(&format!("{BOB_WANTS} {patiently}")));
+    let check = format!("check --xid cat --resource shop --lock-key orders:1 {patiently}");
+    let cat = Running::start(&mut rowlock(&check));
+    eventually(async || {
+        let waits = service.run("waits --all").await.out;
+        ["bob", "cat", "COORDINATOR"].iter().all(|word| waits.contains(word))
+    })
+    .await;
+    service.run("waits").await.prints("nobody is waiting");
+    service.run("release --xid ann").await.exits(0);
+    bob.outcome().await.exits(0).prints("granted");
+    cat.outcome().await.exits(0).prints("lockable");
+}
+
+#[tokio::test]
+async fn a_deadlock_is_listed_with_its_victim_and_each_edge() {
+    let service = Service::start(&[]).await;
+    service.run("deadlocks").await.exits(0).prints("no deadlocks");
+    let take = |xid, pk| format!("acquire --xid {xid} --resource shop --row t:{pk} --wait 1m");
+    service.run(&take("ann", 1)).await.exits(0);
+    service.run(&take("bob", 2)).await.exits(0);
+    let _ann = Running::start(&mut service.command(&take("ann", 2)));
+    eventually(async || !service.list("waits").await.is_empty()).await;
+    service.run(&take("bob", 1)).await.exits(3).complains("deadlock");
+    eventually(async || !service.list("deadlocks").await.is_empty()).await;
+    assert_eq!(service.list("deadlocks").await[0]["victim"], "bob");
+    assert_eq!(service.run("deadlocks").await.prints("VICTIM").out.lines().count(), 3);
 }
 
 #[tokio::test]

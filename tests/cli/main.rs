@@ -4,6 +4,8 @@
 mod cluster;
 #[path = "../support/database.rs"]
 mod database;
+#[path = "../support/scripted.rs"]
+mod scripted;
 #[path = "../support/server.rs"]
 mod server;
 

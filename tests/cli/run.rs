@@ -1,11 +1,13 @@
 //! `rowlock run`.
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::{
     database::eventually,
+    scripted::{Reply, Scripted},
     server::Server,
-    shell::{Running, Service},
+    shell::{Running, Service, finish, rowlock},
 };
 
 const ANN_TAKES: &str = "acquire --xid ann --resource jobs --lock-key report:daily";
@@ -41,6 +43,36 @@ async fn it_waits_for_the_rows_whatever_the_servers_longest_wait() {
     eventually(async || !service.list("waits").await.is_empty()).await;
     service.run("release --xid ann").await.exits(0);
     job.outcome().await.exits(0).prints("ran");
+}
+
+#[tokio::test]
+async fn it_stays_in_the_queue_while_the_holder_rolls_back() {
+    let service = Service::start(&[]).await;
+    service.run(ANN_TAKES).await.exits(0);
+    service.run("rollbacking --xid ann").await.exits(0);
+    let job = run(&service, "", "echo ran");
+    let waited_ms = async || service.list("waits").await.first()?["waited_ms"].as_u64();
+    eventually(async || waited_ms().await > Some(500)).await;
+    service.run("release --xid ann").await.exits(0);
+    job.outcome().await.exits(0).prints("ran");
+}
+
+#[tokio::test]
+async fn it_still_waits_at_a_server_that_cannot_wait_through_a_rollback() {
+    let released = Scripted::start(|path, body| match path {
+        "/v1/acquire" if body["wait_through_rollback"] == true => {
+            let refusal =
+                json!({ "error": "invalid", "field": "wait_through_rollback", "message": "" });
+            Reply::Says(400, refusal.to_string())
+        }
+        "/v1/acquire" if body["wait_ms"].is_null() => Reply::refuses(409, "conflict"),
+        "/v1/acquire" => Reply::grants(),
+        _ => Reply::ok(json!({ "released": 1, "remaining_ms": 30_000 })),
+    })
+    .await;
+    let line = format!("run --server {} --resource jobs --row a:1 -- echo ran", released.url);
+    finish(&mut rowlock(&line)).await.exits(0).prints("ran");
+    assert_eq!(released.bodies()[1]["wait_through_rollback"], true);
 }
 
 #[tokio::test]

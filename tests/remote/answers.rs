@@ -4,8 +4,9 @@ use std::{fmt::Debug, time::Duration};
 
 use regex_lite::Regex;
 use rowlock::{
-    Acquire, Check, Error, Filter, ForceRelease, ListAudit, ListLocks, ListTransactions, ListWaits,
-    Locks, MarkRollbacking, ReleaseBranch, ReleaseRows, ReleaseTransaction, Renew, Rows,
+    Acquire, Check, Error, Filter, ForceRelease, ListAudit, ListDeadlocks, ListLocks,
+    ListTransactions, ListWaits, Locks, MarkRollbacking, ReleaseBranch, ReleaseRows,
+    ReleaseTransaction, Renew, Rows,
 };
 use tokio::time::timeout;
 
@@ -44,6 +45,9 @@ async fn a_day_in_the_shop(locks: &Locks) -> Vec<String> {
         told(locks.list_locks(ListLocks::new(everything()).limit(0)).await),
         told(locks.list_transactions(ListTransactions::new(everything())).await),
         told(locks.list_waits(ListWaits::new()).await),
+        told(locks.list_waits(ListWaits::new().all()).await),
+        told(locks.list_deadlocks(ListDeadlocks::new()).await),
+        told(locks.acquire(acquire("bob", 1).auto_commit(false).wait_through_rollback()).await),
         told(locks.release_rows(ReleaseRows::new(xid("ann"), shop(), stock(2))).await),
         told(locks.release_branch(ReleaseBranch::new(xid("ann"), -2)).await),
         told(locks.mark_rollbacking(MarkRollbacking::new(xid("ann"))).await),

@@ -2,6 +2,8 @@
 
 #[path = "../support/database.rs"]
 mod database;
+#[path = "../support/scripted.rs"]
+mod scripted;
 #[path = "../support/server.rs"]
 mod server;
 
@@ -10,6 +12,5 @@ mod batches;
 mod failover;
 mod repeats;
 mod scopes;
-mod scripted;
 mod site;
 mod trust;

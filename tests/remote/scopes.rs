@@ -10,14 +10,17 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use rowlock::{Check, Error, ForceRelease, Locks, Scope, Status};
+use rowlock::{
+    Check, Error, ForceRelease, ListWaits, Locks, MarkRollbacking, ReleaseTransaction, Scope,
+    Status,
+};
 use serde_json::json;
 use tokio::{sync::oneshot, time::timeout};
 
 use crate::{
     database::{PATIENCE, eventually},
     scripted::{Reply, Scripted},
-    site::{HOUR, Site, acquire, shop, stock},
+    site::{HOUR, Site, acquire, shop, stock, xid},
 };
 
 /// The undo steps that have run, each with the state in which it found its row.
@@ -216,6 +219,23 @@ async fn a_loss_that_the_body_did_not_notice_fails_the_commit() {
     }
 }
 
+#[tokio::test]
+async fn it_can_wait_through_another_transactions_rollback() {
+    for Site { locks, .. } in &Site::both().await {
+        locks.acquire(acquire("bob", 1)).await.unwrap();
+        locks.mark_rollbacking(MarkRollbacking::new(xid("bob"))).await.unwrap();
+        let patient = locks.transaction().run(async |tx| {
+            tx.acquire_with(shop(), stock(1), |it| it.wait(PATIENCE).wait_through_rollback()).await
+        });
+        let undo = async {
+            eventually(async || !locks.list_waits(ListWaits::new()).await.unwrap().is_empty())
+                .await;
+            locks.release_transaction(ReleaseTransaction::new(xid("bob"))).await
+        };
+        tokio::try_join!(patient, undo).unwrap();
+    }
+}
+
 /// A server that grants, and is unavailable for all else until it is told to recover.
 async fn failing_at_the_end() -> (Scripted, Locks, Arc<AtomicBool>) {
     let has_recovered = Arc::new(AtomicBool::new(false));
@@ -237,12 +257,14 @@ async fn an_unconfirmed_release_is_repeated_and_closing_names_what_is_left() {
         let done = locks
             .transaction()
             .run(async |tx| tx.acquire(shop(), stock(1)).await.map(|_| tx.xid().clone()));
-        let xid = done.await.unwrap();
+        let made_up = done.await.unwrap();
         has_recovered.store(recovers, Relaxed);
         let patience: Duration = if recovers { PATIENCE } else { Duration::from_millis(300) };
         match locks.close(patience).await {
             Ok(()) => assert!(recovers),
-            Err(Error::Unreleased { xids, .. }) => assert_eq!((xids, recovers), (vec![xid], false)),
+            Err(Error::Unreleased { xids, .. }) => {
+                assert_eq!((xids, recovers), (vec![made_up], false))
+            }
             Err(other) => panic!("{other}"),
         }
     }

@@ -3,7 +3,7 @@
 use std::{str::FromStr, time::Duration};
 
 use anyhow::Result;
-use rowlock::{Error, ListAudit, ListLocks, ListTransactions, ListWaits, Locks};
+use rowlock::{Error, ListAudit, ListDeadlocks, ListLocks, ListTransactions, ListWaits, Locks};
 use serde_json::{Value, json};
 
 use super::{Nothing, Reply, given, to_json};
@@ -42,6 +42,19 @@ const WAITS: &Columns = &[
     ("WAITED", "waited_ms"),
     ("LEFT", "remaining_ms"),
 ];
+
+const DEADLOCKS: &Columns = &[
+    ("AT", "at"),
+    ("VICTIM", "victim"),
+    ("WAITER", "waiter"),
+    ("RESOURCE", "resource_id"),
+    ("TABLE", "table"),
+    ("PK", "pk"),
+    ("HOLDER", "holder"),
+    COORDINATOR,
+];
+
+const COORDINATOR: (&str, &str) = ("COORDINATOR", "coordinator");
 
 const AUDIT: &Columns = &[
     ("AT", "at"),
@@ -115,6 +128,13 @@ struct Paging {
 }
 
 #[derive(clap::Args)]
+pub struct Waits {
+    /// Those of every coordinator of the table, and not only of the server that is asked
+    #[arg(long)]
+    all: bool,
+}
+
+#[derive(clap::Args)]
 pub struct Audit {
     /// Only the entries of this transaction
     #[arg(long)]
@@ -139,19 +159,21 @@ pub(super) async fn transactions(locks: &Locks, filter: Filter) -> Result<Reply>
     Ok(Reply { text: table(TRANSACTIONS, items(&body["transactions"]), "no transactions"), body })
 }
 
-pub(super) async fn waits(locks: &Locks, _: Nothing) -> Result<Reply> {
-    let body = json!({ "waits": to_json(locks.list_waits(ListWaits::new()).await?) });
-    let mut lines = Vec::new();
-    for wait in items(&body["waits"]) {
-        // One line for each row in the way, and one for a waiter whose row is changing hands.
-        let edges = items(&wait["blocked_by"]);
-        for edge in if edges.is_empty() { &[Value::Null] } else { edges } {
-            let own = wait.as_object().into_iter().flatten();
-            let fields = own.chain(edge.as_object().into_iter().flatten());
-            lines.push(fields.map(|(name, value)| (name.clone(), value.clone())).collect());
-        }
+pub(super) async fn waits(locks: &Locks, Waits { all }: Waits) -> Result<Reply> {
+    let (mut request, mut columns) = (ListWaits::new(), WAITS.to_vec());
+    if all {
+        request = request.all();
+        columns.push(COORDINATOR);
     }
-    Ok(Reply { text: table(WAITS, &lines, "nobody is waiting"), body })
+    let body = json!({ "waits": to_json(locks.list_waits(request).await?) });
+    let lines: Vec<Value> = line_for_each_edge(&body["waits"], "blocked_by");
+    Ok(Reply { text: table(&columns, &lines, "nobody is waiting"), body })
+}
+
+pub(super) async fn deadlocks(locks: &Locks, _: Nothing) -> Result<Reply> {
+    let body = json!({ "deadlocks": to_json(locks.list_deadlocks(ListDeadlocks::new()).await?) });
+    let lines: Vec<Value> = line_for_each_edge(&body["deadlocks"], "cycle");
+    Ok(Reply { text: table(DEADLOCKS, &lines, "no deadlocks"), body })
 }
 
 pub(super) async fn audit(locks: &Locks, Audit { xid, paging }: Audit) -> Result<Reply> {
@@ -164,6 +186,21 @@ pub(super) async fn audit(locks: &Locks, Audit { xid, paging }: Audit) -> Result
 
 pub(super) fn locks_table(locks: &Value) -> String {
     table(LOCKS, items(locks), "no locks")
+}
+
+/// One line for each edge that an item has in `field`, and one for an item without any, such as a
+/// waiter whose row is changing hands.
+fn line_for_each_edge(list: &Value, field: &str) -> Vec<Value> {
+    let mut lines: Vec<Value> = Vec::new();
+    for item in items(list) {
+        let edges: &[Value] = items(&item[field]);
+        for edge in if edges.is_empty() { &[Value::Null] } else { edges } {
+            let own = item.as_object().into_iter().flatten();
+            let fields = own.chain(edge.as_object().into_iter().flatten());
+            lines.push(fields.map(|(name, value)| (name.clone(), value.clone())).collect());
+        }
+    }
+    lines
 }
 
 fn items(list: &Value) -> &[Value] {

@@ -62,9 +62,15 @@ pub enum Command {
   rowlock transactions --status rollbacking")]
     Transactions(Call<listings::Filter>),
 
-    /// List the requests that are waiting in one server, and for whom
-    #[command(after_help = "Example:\n  rowlock waits --server http://127.0.0.1:7491")]
-    Waits(Call<Nothing>),
+    /// List the requests that are waiting, and for whom
+    #[command(after_help = "Examples:
+  rowlock waits --server http://127.0.0.1:7491
+  rowlock waits --all")]
+    Waits(Call<listings::Waits>),
+
+    /// List the last 100 deadlocks of all coordinators, newest first
+    #[command(after_help = "Example:\n  rowlock deadlocks")]
+    Deadlocks(Call<Nothing>),
 
     /// Free and close a transaction whose owner has gone, and record that in the audit trail
     #[command(after_help = "Example:
@@ -100,6 +106,7 @@ impl Command {
             Self::Locks(call) => call.make(listings::locks).await,
             Self::Transactions(call) => call.make(listings::transactions).await,
             Self::Waits(call) => call.make(listings::waits).await,
+            Self::Deadlocks(call) => call.make(listings::deadlocks).await,
             Self::ForceRelease(call) => call.make(force_release::force_release).await,
             Self::Audit(call) => call.make(listings::audit).await,
             Self::Ready(call) => call.make(ready).await,

@@ -30,6 +30,9 @@ pub struct Acquire {
     /// Wait this long for held rows, such as 5s [default: not at all]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     wait: Option<Duration>,
+    /// Go on waiting while a holder rolls back; not for a caller with a local lock on the rows
+    #[arg(long)]
+    wait_through_rollback: bool,
     /// Release the whole transaction unless it is renewed within this time [default: never]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     lease: Option<Duration>,
@@ -55,6 +58,9 @@ pub(super) async fn acquire(locks: &Locks, args: Acquire) -> Result<Reply> {
     request = given(request, args.owner, rowlock::Acquire::owner);
     request = given(request, args.transaction_id, rowlock::Acquire::transaction_id);
     request = given(request, args.auto_commit, rowlock::Acquire::auto_commit);
+    if args.wait_through_rollback {
+        request = request.wait_through_rollback();
+    }
     if let Some(data) = &args.application_data {
         request = request.application_data(data)?;
     }
@@ -76,6 +82,9 @@ pub struct Check {
     /// Wait this long for the rows to come free, such as 5s [default: not at all]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     wait: Option<Duration>,
+    /// Go on waiting while a holder rolls back; not for a caller with a local lock on the rows
+    #[arg(long)]
+    wait_through_rollback: bool,
 }
 
 pub(super) async fn check(locks: &Locks, args: Check) -> Result<Reply> {
@@ -83,6 +92,9 @@ pub(super) async fn check(locks: &Locks, args: Check) -> Result<Reply> {
     let xid: Option<Xid> = args.xid.map(|xid| xid.parse()).transpose()?;
     let mut request = given(rowlock::Check::new(resource, rows), xid, rowlock::Check::xid);
     request = given(request, args.wait, rowlock::Check::wait);
+    if args.wait_through_rollback {
+        request = request.wait_through_rollback();
+    }
     let seen: Lockable = locks.check(request).await?;
     let body = to_json(seen);
     let text = match body["lockable"].as_bool() {

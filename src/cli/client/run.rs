@@ -22,7 +22,7 @@ Examples:
 /// The longest wait of one request: a server's default `max_wait`.
 const ROUND: Duration = Duration::from_secs(60);
 
-/// Between attempts that end at once, as they do while the holder is rolling back.
+/// Between attempts that end at once, as they do during an outage.
 const PAUSE: Duration = Duration::from_millis(250);
 
 /// How long the exit waits for the release. Past that, the lease frees the rows.
@@ -171,10 +171,16 @@ async fn wait_for(
     let left = || wait.saturating_sub(started.elapsed());
     // The first attempt does not wait: if it finds no server, that is a mistake and no outage.
     let (mut round, mut is_first) = (ROUND, true);
+    // It has no local lock that could hold up a rollback, so it keeps its place in the queue.
+    let mut waits_through_rollback: bool = true;
     loop {
         let wait: Duration = if is_first { Duration::ZERO } else { left().min(round) };
+        let mut attempt: Acquire = request.clone().wait(wait);
+        if waits_through_rollback && !wait.is_zero() {
+            attempt = attempt.wait_through_rollback();
+        }
         let asked = Instant::now();
-        let failure: Error = match locks.acquire(request.clone().wait(wait)).await {
+        let failure: Error = match locks.acquire(attempt).await {
             Ok(grant) => return Ok((grant, asked)),
             Err(failure) => failure,
         };
@@ -185,6 +191,10 @@ async fn wait_for(
                 if (limit as u128) < round.as_millis() =>
             {
                 round = Duration::from_millis(limit as u64);
+            }
+            // A server of release 0.1 does not know the field.
+            Error::Invalid { field: "wait_through_rollback", .. } if waits_through_rollback => {
+                waits_through_rollback = false;
             }
             _ if !may_retry || left().is_zero() => return Err(failure),
             _ if is_first => {}

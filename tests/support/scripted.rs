@@ -1,5 +1,7 @@
 //! A server that says what a test tells it to, for the replies that a real one cannot be made to give.
 
+#![allow(dead_code, reason = "each test crate uses its own part of this file")]
+
 use std::{
     future::pending,
     io,
