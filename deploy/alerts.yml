@@ -38,6 +38,14 @@ groups:
           summary: A lock has been held for {{ $value | humanizeDuration }}.
           action: Run rowlock doctor to see its owner, and follow the runbook.
 
+      - alert: RowlockRollbackIsStuck
+        expr: max by (job) (rowlock_oldest_rollback_age_seconds) > 60
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: A transaction has been rolling back for {{ $value | humanizeDuration }}.
+          action: Open the console at /?rollbacking_for_ms=60000#held, and read its owner's log.
+
       - alert: RowlockSnapshotIsOld
         expr: max by (job) (rowlock_oldest_snapshot_age_seconds) > 60
         for: 1m

@@ -77,7 +77,8 @@ BEGIN
     WHEN 'mark_rollbacking' THEN
         reason := {fn_eviction}(v_xid);
         verdict := CASE WHEN reason IS NULL THEN 'marked' ELSE 'closed' END;
-        INSERT INTO {table_closures} (xid, reason) VALUES (v_xid, coalesce(reason, 'rollbacking'))
+        INSERT INTO {table_closures} (xid, reason, marked_at)
+        VALUES (v_xid, coalesce(reason, 'rollbacking'), clock_timestamp())
         ON CONFLICT (xid) DO UPDATE SET idle_since = NULL;
         DELETE FROM {table_leases} WHERE xid = v_xid;
         UPDATE {table} SET status = 1, gmt_modified = localtimestamp WHERE xid = v_xid AND status <> 1;

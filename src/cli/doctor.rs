@@ -33,6 +33,9 @@ const MAX_VACUUM_LAG: u64 = 10_000;
 /// Longer than a sweep takes, and than the default grace after an outage.
 const OVERDUE_LEASE: Duration = Duration::from_secs(30);
 
+/// An undo takes a moment, and Seata tries a failed one again each second.
+const LONG_ROLLBACK: Duration = Duration::from_secs(60);
+
 /// How long the background jobs get for their first run.
 const FIRST_RUN: Duration = Duration::from_secs(3);
 
@@ -77,17 +80,24 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
     let locks = Locks::connect(config).await?;
     let old = ListTransactions::new(Filter::default().older_than(args.older_than)).limit(20);
-    let (ready, health, old, jobs) = tokio::join!(
+    let rollbacks = Filter::default().rollbacking_for(LONG_ROLLBACK);
+    let (ready, health, old, rollbacks, jobs) = tokio::join!(
         locks.ready(),
         locks.health(),
         locks.list_transactions(old),
+        locks.list_transactions(ListTransactions::new(rollbacks).limit(5)),
         jobs_after_first_run(&locks)
     );
     locks.shutdown().await;
 
     let mut findings = vec![locking(&ready), background_jobs(&jobs?)];
-    let mut old_transactions = vec![];
     // What stops locking can stop these reads too, and the first finding then has the cause.
+    match rollbacks {
+        Ok(rollbacks) => findings.push(long_rollbacks(&rollbacks)),
+        Err(error) if ready.is_ok() => return Err(error.into()),
+        Err(_) => {}
+    }
+    let mut old_transactions = vec![];
     match (health, old) {
         (Ok(health), Ok(old)) => {
             findings.insert(0, old_locks(&health, &old, args.older_than));
@@ -158,6 +168,25 @@ fn old_locks(health: &Health, old: &Page<Transaction>, age: Duration) -> Finding
         advice: (!old.items.is_empty()).then_some(
             "Ask each owner to finish; `rowlock locks --xid XID` shows its rows. If one is gone \
              for good, finish its undo, then `rowlock force-release --xid XID --reason WHY`.",
+        ),
+    }
+}
+
+fn long_rollbacks(rollbacks: &Page<Transaction>) -> Finding {
+    let describe = |transaction: &Transaction| {
+        let time = span(transaction.rollbacking_for.unwrap_or_default());
+        format!("{} for {time}", transaction.xid)
+    };
+    let mut named: Vec<String> = rollbacks.items.iter().map(describe).collect();
+    if rollbacks.next.is_some() {
+        named.push("and more".to_owned());
+    }
+    Finding {
+        check: "long rollbacks",
+        found: if named.is_empty() { "none".to_owned() } else { named.join(", ") },
+        advice: (!named.is_empty()).then_some(
+            "Its undo is stuck or keeps failing, and its rows stay held. `rowlock transactions \
+             --xid XID` names its owner, whose log has the cause. Let the undo finish.",
         ),
     }
 }
@@ -245,7 +274,11 @@ fn report(findings: &[Finding], old: &[Transaction]) -> Result<()> {
         vec![
             transaction.xid.as_str().to_owned(),
             transaction.rows.to_string(),
-            transaction.owner.clone().unwrap_or("-".to_owned()),
+            if transaction.owners.is_empty() {
+                "-".to_owned()
+            } else {
+                transaction.owners.join(",")
+            },
             transaction.status.to_string(),
             span(transaction.age),
             transaction.lease.map_or("-".to_owned(), span),
@@ -260,7 +293,9 @@ fn as_json(transaction: &Transaction) -> serde_json::Value {
         "xid": transaction.xid.as_str(),
         "rows": transaction.rows,
         "owner": transaction.owner,
+        "owners": transaction.owners,
         "status": transaction.status.to_string(),
+        "rollbacking_for_ms": transaction.rollbacking_for.map(|time| time.as_millis()),
         "age_ms": transaction.age.as_millis(),
         "lease_ms": transaction.lease.map(|lease| lease.as_millis()),
     })

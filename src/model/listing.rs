@@ -17,6 +17,7 @@ pub struct Filter {
     pub(crate) owner: Option<String>,
     pub(crate) status: Option<Status>,
     pub(crate) older_than: Option<Duration>,
+    pub(crate) rollbacking_for: Option<Duration>,
 }
 
 impl Filter {
@@ -71,6 +72,12 @@ impl Filter {
     /// Locks that have been held for at least this long.
     pub fn older_than(mut self, age: Duration) -> Self {
         self.older_than = Some(age);
+        self
+    }
+
+    /// Locks whose xid has been [rolling back](Transaction::rollbacking_for) for at least this long.
+    pub fn rollbacking_for(mut self, time: Duration) -> Self {
+        self.rollbacking_for = Some(time);
         self
     }
 
@@ -223,8 +230,13 @@ pub struct Transaction {
     pub rows: u64,
     /// Whether it is rolling back.
     pub status: Status,
+    /// How long ago it was marked rollbacking, if it was. Seata and release 0.1 record no time, and
+    /// for their marks this is the age of the oldest lock.
+    pub rollbacking_for: Option<Duration>,
     /// One of the owner labels on its locks.
     pub owner: Option<String>,
+    /// All of them, sorted. A lock has the label of the branch that took it first.
+    pub owners: Vec<String>,
     /// When its oldest lock was taken.
     pub since: SystemTime,
     /// How long ago that was, by the database's clock.

@@ -49,10 +49,15 @@ pub struct BackgroundJob {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
-    /// Rows held. Where counting them is slow, the count is up to a minute old.
+    /// Rows held. Where counting them is slow, the count is about a minute old at most.
     pub locks: u64,
     /// The age of the oldest lock, as of the same count.
     pub oldest_lock: Option<Duration>,
+    /// The longest that an xid has been [rolling back](crate::Transaction::rollbacking_for), as of
+    /// the same count.
+    pub oldest_rollback: Option<Duration>,
+    /// How long ago that count was taken.
+    pub count_age: Duration,
     /// The age of the `vacuum_blocker`. Where PostgreSQL does not tell it, this is for how long this
     /// coordinator has seen it.
     pub oldest_snapshot: Option<Duration>,

@@ -190,6 +190,11 @@ fn encode_health(encoder: &mut DescriptorEncoder<'_>, health: &Health) -> fmt::R
         ("locks", "Rows held, through any coordinator of the table.", health.locks as f64),
         ("oldest_lock_age_seconds", "The age of the oldest lock.", seconds(health.oldest_lock)),
         (
+            "oldest_rollback_age_seconds",
+            "The longest that a transaction has been rolling back.",
+            seconds(health.oldest_rollback),
+        ),
+        (
             "oldest_snapshot_age_seconds",
             "The age of the oldest transaction that holds back vacuum.",
             seconds(health.oldest_snapshot),

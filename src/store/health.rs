@@ -5,6 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
+use tokio::{task::JoinError, time::timeout};
 use tokio_postgres::Row;
 
 use super::{
@@ -14,33 +19,61 @@ use super::{
 };
 use crate::model::{Error, Health, Shown};
 
+/// Counting this many locks takes a millisecond.
+const QUICK_COUNT: u64 = 10_000;
+
+/// How long a caller waits for a new count of a large table, before it makes do with the last.
+const RECOUNT_PATIENCE: Duration = Duration::from_millis(250);
+
 pub(crate) struct Monitor {
     reader: Arc<Reader>,
     sql: Arc<Sql>,
-    last_census: Mutex<Option<Census>>,
+    counts: Arc<Mutex<Counts>>,
     /// The oldest transaction that vacuum must keep rows for, and when it was first seen to be that.
     horizon: Mutex<Option<(String, Instant)>>,
 }
+
+#[derive(Default)]
+struct Counts {
+    last: Option<Census>,
+    running: Option<Counting>,
+}
+
+type Counting = Shared<BoxFuture<'static, Result<Census, Error>>>;
 
 /// A count of all locks, which takes a scan of the table.
 #[derive(Clone, Copy)]
 struct Census {
     locks: u64,
     oldest: Option<Duration>,
+    oldest_rollback: Option<Duration>,
     taken: Instant,
 }
 
 impl Census {
-    /// Counting ten thousand takes a millisecond. A million are counted once a minute.
+    fn from_row(row: &Row) -> Self {
+        Self {
+            locks: count(row, "locks"),
+            oldest: span(row, "oldest_micros"),
+            oldest_rollback: span(row, "oldest_rollback_micros"),
+            taken: Instant::now(),
+        }
+    }
+
+    fn is_slow(&self) -> bool {
+        self.locks > QUICK_COUNT
+    }
+
+    /// A million locks are counted once a minute.
     fn is_fresh(&self) -> bool {
-        let slow_part = self.locks.saturating_sub(10_000).min(1_000_000);
+        let slow_part = self.locks.saturating_sub(QUICK_COUNT).min(1_000_000);
         self.taken.elapsed() < Duration::from_micros(60 * slow_part)
     }
 }
 
 impl Monitor {
     pub(super) fn new(reader: Arc<Reader>, sql: Arc<Sql>) -> Self {
-        Self { reader, sql, last_census: Mutex::default(), horizon: Mutex::default() }
+        Self { reader, sql, counts: Arc::default(), horizon: Mutex::default() }
     }
 
     /// Dropping the future changes nothing.
@@ -49,9 +82,12 @@ impl Monitor {
         let table = &self.read(&self.sql.health).await?[0];
         let blockers = self.read(&self.sql.vacuum_blocker).await?;
         let blocker = blockers.first();
+        let count_age = census.taken.elapsed();
         Ok(Health {
             locks: census.locks,
-            oldest_lock: census.oldest.map(|age| age + census.taken.elapsed()),
+            oldest_lock: census.oldest.map(|age| age + count_age),
+            oldest_rollback: census.oldest_rollback.map(|age| age + count_age),
+            count_age,
             oldest_snapshot: blocker.map(|blocker| self.age_of(blocker)),
             vacuum_blocker: blocker.map(|blocker| Shown(blocker.get("what")).to_string()),
             vacuum_lag: blocker.map_or(0, |blocker| count(blocker, "lag")),
@@ -79,15 +115,32 @@ impl Monitor {
     }
 
     async fn census(&self) -> Result<Census, Error> {
-        let last = *self.last_census.lock().expect("no panic under this lock");
-        if let Some(census) = last.filter(Census::is_fresh) {
-            return Ok(census);
+        let (last, next) = {
+            let mut counts = self.counts.lock().expect("no panic under this lock");
+            if let Some(census) = counts.last.filter(Census::is_fresh) {
+                return Ok(census);
+            }
+            (counts.last, counts.running.get_or_insert_with(|| self.start_counting()).clone())
+        };
+        match last.filter(Census::is_slow) {
+            Some(last) => timeout(RECOUNT_PATIENCE, next).await.unwrap_or(Ok(last)),
+            None => next.await,
         }
-        let row = &self.read(&self.sql.census).await?[0];
-        let (locks, oldest) = (count(row, "locks"), span(row, "oldest_micros"));
-        let census = Census { locks, oldest, taken: Instant::now() };
-        *self.last_census.lock().expect("no panic under this lock") = Some(census);
-        Ok(census)
+    }
+
+    /// The count outlives its callers. If each of them gave up on a slow one, none would ever end.
+    fn start_counting(&self) -> Counting {
+        let (reader, sql, counts) = (self.reader.clone(), self.sql.clone(), self.counts.clone());
+        let task = tokio::spawn(async move {
+            let rows = reader.read(&sql.census, &[], Proof::NotNeeded).await;
+            let census = rows.map(|rows| Census::from_row(&rows[0]));
+            let mut counts = counts.lock().expect("no panic under this lock");
+            counts.running = None;
+            counts.last = census.as_ref().ok().copied().or(counts.last);
+            census
+        });
+        let stopped = |error: JoinError| Err(Error::unavailable(error.to_string()));
+        task.map(move |ended| ended.unwrap_or_else(stopped)).boxed().shared()
     }
 
     async fn read(&self, sql: &str) -> Result<Vec<Row>, Error> {

@@ -87,6 +87,7 @@ impl Listings {
             (&filter.owner, Type::TEXT),
             (&filter.status.map(|status| status == Status::Rollbacking), Type::BOOL),
             (&filter.older_than.map(|age| millis(age).min(MAX_AGE_MS)), Type::INT8),
+            (&filter.rollbacking_for.map(|age| millis(age).min(MAX_AGE_MS)), Type::INT8),
         ];
         self.page(listing, arguments, paging).await
     }
@@ -134,7 +135,9 @@ fn transaction(row: &Row, _: &mut Masker) -> Transaction {
         transaction_id: row.get("transaction_id"),
         rows: row.get::<_, i64>("row_count").unsigned_abs(),
         status: values::status(row.get("status")),
+        rollbacking_for: row.get::<_, Option<i64>>("rollbacking_micros").map(from_micros),
         owner: row.get("owner"),
+        owners: row.get("owners"),
         since: UNIX_EPOCH + from_micros(row.get("since_micros")),
         age: from_micros(row.get("age_micros")),
         lease: row.get::<_, Option<i64>>("lease_micros").map(from_micros),

@@ -79,6 +79,7 @@ statements!(
 fn with_parts(statement: &str) -> String {
     statement
         .replace("{matches}", sql_file!("statements", matches))
+        .replace("{marked_at}", sql_file!("statements", marked_at))
         .replace("{holder}", sql_file!("statements", holder))
 }
 

@@ -117,8 +117,16 @@ answer! {
         rows: u64,
         #[cfg_attr(feature = "server", schema(pattern = "^(locked|rollbacking)$"))]
         status: String,
+        /// How long ago it was marked rollbacking, or null if it was not. For a mark that has no
+        /// time, the age of its oldest lock.
+        #[serde(rename = "rollbacking_for_ms")]
+        rollbacking_for: Option<u64>,
         /// One of the owner labels on its locks.
         owner: Option<String>,
+        /// All of them, sorted.
+        // Servers of release 0.1 leave it out.
+        #[serde(default)]
+        owners: Vec<String>,
         /// When its oldest lock was taken.
         #[cfg_attr(feature = "server", schema(format = DateTime))]
         since: String,

@@ -22,7 +22,7 @@ pub use answers::{
 };
 pub use batch::{Batch, BatchLine, BatchRequest, UnreadRequest};
 pub use convert::Wire;
-pub use queries::{AuditQuery, FilterQuery, NoQuery, WaitsQuery};
+pub use queries::{AuditQuery, FilterQuery, NoQuery, WaitsQuery, masked_resource};
 pub use refusal::Refusal;
 pub use requests::{
     Acquire, Body, Check, ForceRelease, MarkRollbacking, MayWait, ReleaseBranch, ReleaseRows,

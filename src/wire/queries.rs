@@ -7,7 +7,8 @@ use std::{str::FromStr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BranchId, Error, Filter, ListAudit, ListLocks, ListTransactions, ListWaits, model::Paging,
+    BranchId, Error, Filter, ListAudit, ListLocks, ListTransactions, ListWaits, Resource,
+    model::Paging,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +37,9 @@ pub struct FilterQuery {
     /// Only locks that have been held for at least this long.
     #[cfg_attr(feature = "server", param(value_type = Option<u64>, format = "uint64"))]
     older_than_ms: Option<String>,
+    /// Only locks whose xid has been rolling back for at least this long.
+    #[cfg_attr(feature = "server", param(value_type = Option<u64>, format = "uint64"))]
+    rollbacking_for_ms: Option<String>,
     /// The size of a page. The default is 100.
     #[cfg_attr(feature = "server", param(value_type = Option<u32>, minimum = 1, maximum = 1000))]
     limit: Option<String>,
@@ -46,6 +50,7 @@ pub struct FilterQuery {
 impl FilterQuery {
     pub fn into_list_locks(self) -> Result<ListLocks, Error> {
         let older_than = number("older_than_ms", self.older_than_ms)?;
+        let rollbacking_for = number("rollbacking_for_ms", self.rollbacking_for_ms)?;
         let filter = Filter {
             xid: self.xid.map(|xid| xid.parse()).transpose()?,
             transaction_id: number("transaction_id", self.transaction_id)?,
@@ -56,6 +61,7 @@ impl FilterQuery {
             owner: self.owner,
             status: self.status.map(|status| status.parse()).transpose()?,
             older_than: older_than.map(Duration::from_millis),
+            rollbacking_for: rollbacking_for.map(Duration::from_millis),
         };
         let paging = Paging { limit: number("limit", self.limit)?, after: self.after };
         Ok(ListLocks { filter, paging })
@@ -79,6 +85,7 @@ impl From<ListLocks> for FilterQuery {
             owner: filter.owner,
             status: filter.status.map(|status| status.to_string()),
             older_than_ms: filter.older_than.map(|age| age.as_millis().to_string()),
+            rollbacking_for_ms: filter.rollbacking_for.map(|time| time.as_millis().to_string()),
             limit: paging.limit.map(|limit| limit.to_string()),
             after: paging.after,
         }
@@ -147,6 +154,11 @@ impl From<ListWaits> for WaitsQuery {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct NoQuery {}
+
+/// A filter's `resource_id` as replies show it, which matches the same locks.
+pub fn masked_resource(resource_id: &str) -> Result<String, Error> {
+    Ok(resource_id.parse::<Resource>()?.masked())
+}
 
 fn number<T: FromStr>(field: &'static str, text: Option<String>) -> Result<Option<T>, Error> {
     let number = text.map(|text| text.trim().parse()).transpose();

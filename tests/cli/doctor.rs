@@ -27,6 +27,25 @@ async fn old_locks_are_named_with_their_owners() {
 }
 
 #[tokio::test]
+async fn a_long_rollback_is_told_from_an_old_lock_that_was_just_marked() {
+    let service = Service::start(&[]).await;
+    service.run("acquire --xid ann --resource shop --lock-key orders:1").await.exits(0);
+    service.run("rollbacking --xid ann").await.exits(0);
+    let client = service.database.client().await;
+    let doctor = async || finish(&mut rowlock_on(&service.database, "doctor")).await;
+    let series = "rowlock_oldest_rollback_age_seconds";
+
+    client.batch_execute("UPDATE lock_table SET since = since - interval '2 hours'").await.unwrap();
+    doctor().await.prints("ok       long rollbacks: none");
+    assert!(metric(&service.server, series).await < 60.0);
+
+    let age = "UPDATE lock_table_closures SET marked_at = marked_at - interval '1 hour'";
+    client.batch_execute(age).await.unwrap();
+    doctor().await.exits(3).prints("PROBLEM  long rollbacks: ann for 1h0m");
+    assert!((3600.0..7200.0).contains(&metric(&service.server, series).await));
+}
+
+#[tokio::test]
 async fn settings_that_break_the_guarantees_come_with_their_remedy() {
     let cluster = Cluster::new().await;
     let database = Database::at(cluster.url()).await;

@@ -71,6 +71,44 @@ async fn transactions_come_oldest_first_with_their_totals() {
 }
 
 #[tokio::test]
+async fn a_transaction_has_the_owners_of_all_its_branches() {
+    let stage = three_transactions().await;
+    stage.grant(acquire_in("billing", ANN, 3, "invoices:2").owner("accounts")).await;
+    stage.grant(acquire(ANN, 4, "orders:4")).await;
+    let page = stage.locks().list_transactions(ListTransactions::default()).await.unwrap();
+    let owners: Vec<String> = page.items.iter().map(|held| held.owners.join(" ")).collect();
+    assert_eq!(owners, ["accounts checkout", "", "mailer"]);
+}
+
+#[tokio::test]
+async fn a_rollback_is_timed_from_its_first_mark_or_else_from_its_lock() {
+    let stage = three_transactions().await;
+    let hours = |time: Option<Duration>| time.map(|time| time.as_secs() / HOUR.as_secs());
+    let assert_hours = async |expected: u64| {
+        let page = stage.locks().list_transactions(ListTransactions::default()).await.unwrap();
+        let listed: Vec<_> = page.items.iter().map(|held| hours(held.rollbacking_for)).collect();
+        assert_eq!(listed, [None, Some(expected), None]);
+        assert_eq!(hours(stage.locks().health().await.unwrap().oldest_rollback), Some(expected));
+        let at_least = |hours| Filter::default().rollbacking_for(HOUR * hours as u32);
+        assert_eq!(keys(&stage.list(at_least(expected)).await), ["orders:3"]);
+        assert_eq!(stage.list(at_least(expected + 1)).await, []);
+    };
+    stage.sql("UPDATE lock_table SET since = since - interval '5 hours'").await;
+    assert_hours(0).await;
+
+    stage.sql("UPDATE lock_table_closures SET marked_at = marked_at - interval '2 hours'").await;
+    stage.mark("bob").await;
+    assert_hours(2).await;
+
+    // The first release leaves no time, and Seata no closure.
+    stage.sql("UPDATE lock_table_closures SET marked_at = NULL").await;
+    stage.mark("bob").await;
+    assert_hours(5).await;
+    stage.sql("DELETE FROM lock_table_closures").await;
+    assert_hours(5).await;
+}
+
+#[tokio::test]
 async fn a_filter_chooses_transactions_and_leaves_their_totals_whole() {
     let stage = three_transactions().await;
     let with_stock = ListTransactions::new(Filter::default().table("stock"));

@@ -105,3 +105,23 @@ async fn an_upgrade_behind_a_long_reader_lets_running_coordinators_through() {
 
     locks.acquire(acquire("zoe", 1, "orders:9")).await.unwrap();
 }
+
+#[tokio::test]
+async fn adding_the_time_of_a_mark_behind_a_long_reader_lets_running_coordinators_through() {
+    let database = Database::new().await;
+    database.locks().await.shutdown().await;
+    let (dump, old) = (database.client().await, database.client().await);
+    let to_revision_3 = "ALTER TABLE lock_table_closures DROP marked_at;
+                         UPDATE lock_table_meta SET revision = 3;
+                         SELECT lock_table_open_session(7, 7, false)";
+    old.batch_execute(to_revision_3).await.unwrap();
+    dump.batch_execute("BEGIN; SELECT FROM lock_table_closures").await.unwrap();
+
+    tokio::join!(database.locks(), async {
+        until_it_blocks_someone(&dump).await;
+        assert!(first_releases_acquire(&old, "yan", "8").await.starts_with("fence"));
+        dump.batch_execute("COMMIT").await.unwrap();
+    });
+
+    old.batch_execute("SELECT marked_at FROM lock_table_closures").await.unwrap();
+}
