@@ -11,9 +11,12 @@ use std::{
 use rowlock::Error;
 use serde::Serialize;
 
-const MINUTES: usize = 5;
+const WINDOW_SECONDS: usize = 300;
 
-/// The rows that are counted in one minute. A row in more than 1/256 of the refusals is among them.
+/// Refusals are counted in periods of this length, and forgotten a period at a time.
+const PERIOD_SECONDS: usize = 10;
+
+/// The rows that are counted in one period. A row in more than 1/256 of the refusals is among them.
 const COUNTED_ROWS: usize = 256;
 
 const SHOWN_ROWS: usize = 10;
@@ -23,12 +26,23 @@ pub struct Activity(Mutex<Window>);
 
 #[derive(Default)]
 struct Window {
+    seconds_ended: usize,
     second: Second,
     /// Oldest first.
     seconds: VecDeque<Second>,
-    minute: Refusals,
+    period: Refusals,
     /// Oldest first.
-    minutes: VecDeque<Refusals>,
+    periods: VecDeque<Refusals>,
+}
+
+impl Window {
+    fn end_second(&mut self) {
+        shift(&mut self.second, &mut self.seconds, WINDOW_SECONDS);
+        self.seconds_ended += 1;
+        if self.seconds_ended.is_multiple_of(PERIOD_SECONDS) {
+            shift(&mut self.period, &mut self.periods, WINDOW_SECONDS / PERIOD_SECONDS);
+        }
+    }
 }
 
 /// The answers to one second's acquires.
@@ -47,10 +61,19 @@ struct Row {
 }
 
 #[derive(Serialize)]
-pub struct Contended {
+struct ContendedRow {
     #[serde(flatten)]
     row: Row,
     conflicts: u64,
+}
+
+/// The rows that were in the way.
+#[derive(Serialize)]
+pub struct Contended {
+    /// Those that were so most often, worst first.
+    worst: Vec<ContendedRow>,
+    /// How many more there were, at least.
+    others: usize,
 }
 
 /// How often each row was in the way, at least: the frequent-items count of Misra and Gries.
@@ -73,19 +96,19 @@ impl Refusals {
 impl Activity {
     /// Counts the answer to an acquire.
     pub fn record(&self, refusal: Option<&Error>) {
-        let Window { second, minute, .. } = &mut *self.window();
+        let Window { second, period, .. } = &mut *self.window();
         match refusal {
             None => second.grants += 1,
             Some(Error::Conflict { holders, .. } | Error::FailFast { holders, .. }) => {
                 second.conflicts += 1;
                 for lock in holders {
-                    minute.count(&lock.resource_id, &lock.table, &lock.pk);
+                    period.count(&lock.resource_id, &lock.table, &lock.pk);
                 }
             }
             Some(Error::Deadlock { cycle, .. }) => {
                 second.conflicts += 1;
                 if let Some(edge) = cycle.first() {
-                    minute.count(&edge.resource_id, &edge.table, &edge.pk);
+                    period.count(&edge.resource_id, &edge.table, &edge.pk);
                 }
             }
             Some(
@@ -100,13 +123,8 @@ impl Activity {
         let mut clock = tokio::time::interval(Duration::from_secs(1));
         clock.tick().await;
         loop {
-            for _ in 0..60 {
-                clock.tick().await;
-                let Window { second, seconds, .. } = &mut *self.window();
-                shift(second, seconds, MINUTES * 60);
-            }
-            let Window { minute, minutes, .. } = &mut *self.window();
-            shift(minute, minutes, MINUTES - 1);
+            clock.tick().await;
+            self.window().end_second();
         }
     }
 
@@ -115,17 +133,17 @@ impl Activity {
         self.window().seconds.iter().copied().collect()
     }
 
-    /// The rows that were most often in the way, worst first.
-    pub fn contended(&self) -> Vec<Contended> {
+    pub fn contended(&self) -> Contended {
         let window = self.window();
         let mut totals = HashMap::<&Row, u64>::new();
-        for (row, count) in window.minutes.iter().chain([&window.minute]).flat_map(|rows| &rows.0) {
+        for (row, count) in window.periods.iter().chain([&window.period]).flat_map(|rows| &rows.0) {
             *totals.entry(row).or_default() += count;
         }
         let mut totals: Vec<_> = totals.into_iter().collect();
         totals.sort_unstable_by_key(|&(row, count)| (Reverse(count), row));
-        let worst = totals.into_iter().take(SHOWN_ROWS);
-        worst.map(|(row, conflicts)| Contended { row: row.clone(), conflicts }).collect()
+        let others = totals.len().saturating_sub(SHOWN_ROWS);
+        let shown = |(row, conflicts): (&Row, u64)| ContendedRow { row: row.clone(), conflicts };
+        Contended { worst: totals.into_iter().take(SHOWN_ROWS).map(shown).collect(), others }
     }
 
     fn window(&self) -> MutexGuard<'_, Window> {
@@ -145,17 +163,31 @@ mod tests {
     use super::{Activity, COUNTED_ROWS};
 
     #[test]
+    fn a_conflict_counts_for_five_whole_minutes_whenever_it_comes() {
+        for start in 0..60 {
+            let activity = Activity::default();
+            let pass = |seconds| (0..seconds).for_each(|_| activity.window().end_second());
+            pass(start);
+            activity.window().period.count("shop", "stock", "7");
+            pass(300);
+            assert_eq!(activity.contended().worst.len(), 1, "after {start} s");
+            pass(10);
+            assert_eq!(activity.contended().worst.len(), 0, "after {start} s");
+        }
+    }
+
+    #[test]
     fn a_hot_row_stands_out_of_any_number_of_cold_ones_in_bounded_memory() {
         let activity = Activity::default();
         for cold in 0..50_000 {
-            let minute = &mut activity.window().minute;
-            minute.count("shop", "orders", &cold.to_string());
+            let period = &mut activity.window().period;
+            period.count("shop", "orders", &cold.to_string());
             if cold % 50 == 0 {
-                minute.count("shop", "stock", "7");
+                period.count("shop", "stock", "7");
             }
-            assert!(minute.0.len() <= COUNTED_ROWS);
+            assert!(period.0.len() <= COUNTED_ROWS);
         }
-        let worst = &activity.contended()[0];
+        let worst = &activity.contended().worst[0];
         assert_eq!(worst.row.table, "stock");
         assert!((800..=1000).contains(&worst.conflicts), "{}", worst.conflicts);
     }

@@ -1,29 +1,59 @@
-//! The console's files, and the one route that only it uses.
+//! The console's files, and the routes that only it uses.
+
+use std::time::Duration;
 
 use actix_web::{
-    HttpResponse,
-    http::header,
-    web::{Bytes, Data},
+    HttpRequest, HttpResponse,
+    http::header::{self, HeaderValue},
+    web::{Bytes, Data, Query},
 };
-use rowlock::wire::Wire;
+use percent_encoding::percent_decode;
+use rowlock::wire::{FilterQuery, Wire, masked_resource};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
-use super::{metrics::Snapshot, reply::Answer, state::State};
+use super::{
+    reply::{Answer, Reply},
+    scans::{Pace, Scan, Scanned},
+    state::State,
+    tokens::Role,
+};
+
+/// The page takes a much slower overview for an outage of the server.
+const HEALTH_TIMEOUT: Duration = Duration::from_millis(1500);
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
+const STYLE: &str = "text/css; charset=utf-8";
+
+macro_rules! embedded {
+    ($content_type:expr, $name:literal) => {
+        (concat!("/console/", $name), $content_type, include_str!(concat!("console/", $name)))
+    };
+}
 
 /// The path, content type and content of each file.
-pub const FILES: [(&str, &str, &str); 10] = [
+pub const FILES: [(&str, &str, &str); 21] = [
     ("/", "text/html; charset=utf-8", include_str!("console/index.html")),
-    ("/console/style.css", "text/css; charset=utf-8", include_str!("console/style.css")),
-    ("/console/icon.svg", "image/svg+xml", include_str!("console/icon.svg")),
-    ("/console/main.js", SCRIPT, include_str!("console/main.js")),
-    ("/console/api.js", SCRIPT, include_str!("console/api.js")),
-    ("/console/dom.js", SCRIPT, include_str!("console/dom.js")),
-    ("/console/views.js", SCRIPT, include_str!("console/views.js")),
-    ("/console/chart.js", SCRIPT, include_str!("console/chart.js")),
-    ("/console/graph.js", SCRIPT, include_str!("console/graph.js")),
-    ("/console/release.js", SCRIPT, include_str!("console/release.js")),
+    embedded!("image/svg+xml", "icon.svg"),
+    embedded!(STYLE, "frame.css"),
+    embedded!(STYLE, "parts.css"),
+    embedded!(SCRIPT, "api.js"),
+    embedded!(SCRIPT, "blocking.js"),
+    embedded!(SCRIPT, "chart.js"),
+    embedded!(SCRIPT, "dom.js"),
+    embedded!(SCRIPT, "feed.js"),
+    embedded!(SCRIPT, "filters.js"),
+    embedded!(SCRIPT, "format.js"),
+    embedded!(SCRIPT, "freshness.js"),
+    embedded!(SCRIPT, "lists.js"),
+    embedded!(SCRIPT, "main.js"),
+    embedded!(SCRIPT, "navigation.js"),
+    embedded!(SCRIPT, "overview.js"),
+    embedded!(SCRIPT, "questions.js"),
+    embedded!(SCRIPT, "release.js"),
+    embedded!(SCRIPT, "url.js"),
+    embedded!(SCRIPT, "waits.js"),
+    embedded!(SCRIPT, "widgets.js"),
 ];
 
 /// Trusted types make the browser refuse any attempt to parse text as markup.
@@ -42,18 +72,63 @@ pub async fn file(content_type: &'static str, content: Bytes) -> HttpResponse {
 }
 
 /// Answers also while the database is away, and says so in `outage`.
-pub async fn overview(state: Data<State>) -> Answer<Value> {
-    let Snapshot { ready, stats, health } = Snapshot::take(state.locks()).await;
-    Answer(json!({
+pub async fn overview(state: Data<State>, request: HttpRequest) -> Reply<Value> {
+    let locks = state.locks();
+    let (ready, health) = tokio::join!(locks.ready(), timeout(HEALTH_TIMEOUT, locks.health()));
+    let health = health.ok().and_then(Result::ok);
+    if let Some(health) = &health {
+        state.scans.set_table_size(health.locks);
+    }
+    Ok(Answer(json!({
+        "is_admin": state.access.caller(request.headers())?.require(Role::Admin).is_ok(),
         "outage": ready.err().map(|error| match error {
             rowlock::Error::Unavailable { cause, .. } => cause,
             other => other.to_string(),
         }),
-        "locks": health.as_ref().map(|health| health.locks),
-        "oldest_lock_ms": health.and_then(|health| health.oldest_lock).to_wire(),
-        "waiters": stats.as_ref().map(|stats| stats.waiters),
-        "deadlocks": stats.as_ref().map(|stats| stats.deadlocks),
+        "table": health.map(|health| json!({
+            "locks": health.locks,
+            "oldest_lock_ms": health.oldest_lock.to_wire(),
+            "oldest_rollback_ms": health.oldest_rollback.to_wire(),
+            "age_ms": health.count_age.to_wire(),
+        })),
         "history": state.activity.history(),
         "contended": state.activity.contended(),
-    }))
+    })))
+}
+
+/// A page of `/v1/locks`, shared among all consoles.
+pub async fn locks(
+    state: Data<State>,
+    request: HttpRequest,
+    query: Query<FilterQuery>,
+) -> Reply<Scanned> {
+    let (locks, listing) = (state.locks().clone(), query.0.into_list_locks()?);
+    let scan = async move { Ok(json!(locks.list_locks(listing).await?.to_wire())) };
+    share(&state, &request, Box::pin(scan)).await
+}
+
+/// A page of `/v1/transactions`, shared among all consoles.
+pub async fn transactions(
+    state: Data<State>,
+    request: HttpRequest,
+    query: Query<FilterQuery>,
+) -> Reply<Scanned> {
+    let (locks, listing) = (state.locks().clone(), query.0.into_list_transactions()?);
+    let scan = async move { Ok(json!(locks.list_transactions(listing).await?.to_wire())) };
+    share(&state, &request, Box::pin(scan)).await
+}
+
+async fn share(state: &State, request: &HttpRequest, scan: Scan) -> Reply<Scanned> {
+    let cache_control = request.headers().get(header::CACHE_CONTROL);
+    let is_reload = cache_control.is_some_and(|value| value == "no-cache");
+    let pace = if is_reload { Pace::Now } else { Pace::WhenDue };
+    Ok(Answer(state.scans.get(request.uri().to_string(), pace, scan).await?))
+}
+
+/// Masks a resource for the page's URL. It comes percent-encoded in a header, because proxies log
+/// queries.
+pub async fn masked(request: HttpRequest) -> Reply<Value> {
+    let encoded = request.headers().get("rowlock-resource").map_or(&[][..], HeaderValue::as_bytes);
+    let resource_id = percent_decode(encoded).decode_utf8_lossy();
+    Ok(Answer(json!({ "resource_id": masked_resource(&resource_id)? })))
 }

@@ -17,6 +17,7 @@ mod openapi;
 mod operation;
 mod reply;
 mod routes;
+mod scans;
 mod settings;
 mod state;
 mod tls;

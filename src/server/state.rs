@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, SetOnce};
 
 use super::{
     access::Access, activity::Activity, body::Allowance, connections::Connections,
-    metrics::Metrics, operation, reply::Refusal, settings::Settings,
+    metrics::Metrics, operation, reply::Refusal, scans::Scans, settings::Settings,
 };
 
 pub struct State {
@@ -27,6 +27,7 @@ pub struct State {
     pub connections: Connections,
     pub metrics: Metrics,
     pub activity: Activity,
+    pub scans: Arc<Scans>,
 }
 
 impl State {
@@ -46,6 +47,7 @@ impl State {
             connections: Connections::new(settings.writers)?,
             metrics: Metrics::new(operation::ALL.iter().map(|operation| operation.name)),
             activity: Activity::default(),
+            scans: Arc::default(),
         })
     }
 

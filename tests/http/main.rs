@@ -10,7 +10,6 @@ mod server;
 mod access;
 mod api;
 mod batch;
-mod browser;
 mod clients;
 mod connections;
 mod console;

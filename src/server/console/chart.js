@@ -1,10 +1,15 @@
 // Grants, conflicts and failures over time.
 
 /** @import {Second} from "./api.js" */
-import { number, svg } from "./dom.js";
+import { svg } from "./dom.js";
+import { number } from "./format.js";
 
 const SERIES = /** @type {const} */ (["failures", "conflicts", "grants"]);
-const HEIGHT = 210;
+const HEIGHT = 230;
+
+/** Below this width there is no room to label every minute. */
+const NARROW = 450;
+
 const MARGIN = { top: 10, right: 4, bottom: 24, left: 52 };
 
 /** @param {Second[]} history Oldest first. @param {number} width */
@@ -30,7 +35,8 @@ export function chart(history, width) {
       ),
     ];
   });
-  const times = (span === 60 ? [60, 40, 20, 0] : [300, 240, 180, 120, 60, 0]).map((ago) => {
+  const minutes = width < NARROW ? [300, 180, 0] : [300, 240, 180, 120, 60, 0];
+  const times = (span === 60 ? [60, 40, 20, 0] : minutes).map((ago) => {
     const label = span === 60 ? `−${ago} s` : `−${ago / 60} min`;
     const place = { x: x(ago), y: HEIGHT - 4, "text-anchor": ago ? "middle" : "end" };
     return svg("text", place, ago ? label : "now");

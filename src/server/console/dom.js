@@ -1,7 +1,7 @@
 // Building the page from nodes, never from markup, so that users' text stays text.
 
 /** @typedef {Node | string | null} Child */
-/** @typedef {Record<string, string | number>} Attributes */
+/** @typedef {Record<string, string | number | null>} Attributes Null values are left out. */
 
 /** @param {string} tag @param {Attributes} attributes @param {Child[]} children */
 export function html(tag, attributes = {}, ...children) {
@@ -15,7 +15,9 @@ export function svg(tag, attributes = {}, ...children) {
 
 /** @param {Element} element @param {Attributes} attributes @param {Child[]} children */
 function fill(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, String(value));
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value !== null) element.setAttribute(name, String(value));
+  }
   element.append(...children.filter((child) => child !== null));
   return element;
 }
@@ -33,8 +35,23 @@ export function find(id, kind) {
 }
 
 /**
+ * Calls `act` with the value of `attribute` when an element that has it is clicked.
+ * @param {string} attribute
+ * @param {(value: string) => void} act
+ */
+export function onClick(attribute, act) {
+  document.addEventListener("click", ({ target }) => {
+    const element = target instanceof Element ? target.closest(`[${attribute}]`) : null;
+    if (element) act(element.getAttribute(attribute) ?? "");
+  });
+}
+
+/**
  * Makes an element contain `children`. It changes only what differs, so that the focus, a
  * selection and a scroll position survive a refresh.
+ *
+ * Each item of a list needs a `data-key`. A node is never reused for another key, nor a link for
+ * another target, so that what has the focus cannot come to mean something else.
  * @param {string} id
  * @param {Child[]} children
  */
@@ -44,23 +61,38 @@ export function show(id, ...children) {
 
 /** @param {Element} shown @param {Element} wanted */
 function patch(shown, wanted) {
-  const children = [...wanted.childNodes];
-  for (const [index, child] of children.entries()) {
-    const old = shown.childNodes[index];
-    if (!old) {
-      shown.append(child);
-    } else if (
-      old instanceof Element &&
-      child instanceof Element &&
-      old.tagName === child.tagName
-    ) {
-      copyAttributes(old, child);
-      patch(old, child);
-    } else if (!old.isEqualNode(child)) {
-      old.replaceWith(child);
+  const unused = Map.groupBy(shown.childNodes, identity);
+  const nodes = [...wanted.childNodes].map((node) => {
+    const old = unused.get(identity(node))?.shift();
+    if (old instanceof Element && node instanceof Element) {
+      copyAttributes(old, node);
+      patch(old, node);
+    } else if (old && old.nodeValue !== node.nodeValue) {
+      old.nodeValue = node.nodeValue;
     }
+    return old ?? node;
+  });
+  for (const node of [...unused.values()].flat()) node.remove();
+  arrange(shown, nodes);
+}
+
+/** @param {Node} node */
+function identity(node) {
+  if (!(node instanceof Element)) return node.nodeName;
+  return `${node.nodeName} ${node.getAttribute("data-key") ?? node.getAttribute("href")}`;
+}
+
+/**
+ * Moving a node takes the focus from it, so the others move around the one that has it.
+ * @param {Element} parent
+ * @param {Node[]} nodes
+ */
+function arrange(parent, nodes) {
+  let next = parent.firstChild;
+  for (const node of nodes) {
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
   }
-  while (shown.childNodes.length > children.length) shown.lastChild?.remove();
 }
 
 /** @param {Element} shown @param {Element} wanted */
@@ -71,34 +103,4 @@ function copyAttributes(shown, wanted) {
   for (const { name, value } of wanted.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
   }
-}
-
-/** @param {number} value */
-export function number(value) {
-  return value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
-}
-
-/** @param {number} count @param {string} noun */
-export function counted(count, noun) {
-  return `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-/** @param {number} ms */
-export function duration(ms) {
-  const seconds = Math.floor(ms / 1000);
-  const minutes = Math.floor(seconds / 60);
-  const hours = Math.floor(minutes / 60);
-  if (seconds < 1) return `${ms} ms`;
-  if (minutes < 1) return `${seconds} s`;
-  if (hours < 1) return `${minutes} min ${seconds % 60} s`;
-  if (hours < 48) return `${hours} h ${minutes % 60} min`;
-  return `${Math.floor(hours / 24)} days`;
-}
-
-/**
- * A link to the transactions and locks that match `filters`.
- * @param {Record<string, string>} filters
- */
-export function filtered(filters) {
-  return `?${new URLSearchParams(filters)}#held`;
 }

@@ -1,177 +1,176 @@
 // Keeps the page in step with the server and with its own URL.
 
-/** @import {Child} from "./dom.js" */
-import { get, hasToken, Refusal, setToken } from "./api.js";
+import { get, hasToken, setToken } from "./api.js";
 import { chart } from "./chart.js";
-import { find, html, show } from "./dom.js";
-import { graph } from "./graph.js";
-import { askToRelease } from "./release.js";
-import * as views from "./views.js";
+import { find, onClick, show } from "./dom.js";
+import { Feed } from "./feed.js";
+import { fillFilters, maskUrl } from "./filters.js";
+import { showFreshness } from "./freshness.js";
+import * as lists from "./lists.js";
+import { enterSection, navigation } from "./navigation.js";
+import { contended, contendedWindow, examples, figures } from "./overview.js";
+import { queries, readLocks, readTransactions } from "./questions.js";
+import { releases } from "./release.js";
+import { filters, parameter } from "./url.js";
+import { scope, waitsOf, waitTrees } from "./waits.js";
+import { pager, toggle } from "./widgets.js";
 
-const REFRESH_MS = 2000;
+/** @typedef {keyof typeof feeds} Name */
 
-/** Listing transactions reads every lock, so a slow refresh earns the database a longer rest. */
-const REST_FACTOR = 5;
-const MAX_REST_MS = 30_000;
+/** For records of the past, whose answers can be long. */
+const SLOW_REST_MS = 5000;
 
-const form = find("filters", HTMLFormElement);
-const trail = find("trail", HTMLDetailsElement);
-const fields = [...form.querySelectorAll("input"), ...form.querySelectorAll("select")];
+const feeds = {
+  overview: new Feed((request) => get("console/overview", queries.overview(), request), draw),
+  waits: new Feed((request) => get("v1/waits", queries.waits(), request), draw),
+  locks: new Feed(readLocks, draw),
+  transactions: new Feed(readTransactions, draw),
+  deadlocks: new Feed((request) => get("v1/deadlocks", queries.deadlocks(), request), draw),
+  audit: new Feed((request) => get("v1/admin/audit", queries.audit(), request), draw, SLOW_REST_MS),
+};
+const names = /** @type {Name[]} */ (Object.keys(feeds));
 
-let isPaused = false;
-let timer = 0;
+/** The query that each feed was last started with. @type {Map<Name, string>} */
+const asked = new Map();
 
-/** Counts the refreshes, so that the late answer to an old filter is not shown under a new one. */
-let refreshes = 0;
+/** The filters that the form was last filled with. */
+let filled = "";
 
-async function refresh() {
-  clearTimeout(timer);
-  const own = ++refreshes;
-  const isCurrent = () => own === refreshes;
-  let rest = REFRESH_MS;
-  if (await refreshOverview(isCurrent)) {
-    const started = performance.now();
-    await refreshListings(isCurrent);
-    rest = Math.max(rest, Math.min(REST_FACTOR * (performance.now() - started), MAX_REST_MS));
-  }
-  const isSigningIn = !find("sign-in", HTMLElement).hidden;
-  if (isCurrent() && !isPaused && !isSigningIn && !document.hidden) {
-    timer = setTimeout(refresh, rest);
-  }
+/** @type {Date | null} */
+let paused = null;
+
+/** Whether the server has been found idle or not. Only the first answer can bring the welcome. */
+let hasJudgedWelcome = false;
+
+/** @param {Name} name @param {RequestCache} [cache] */
+function start(name, cache) {
+  asked.set(name, JSON.stringify(queries[name]()));
+  return feeds[name].start(() => !document.hidden && (paused === null || isUnread(name)), cache);
 }
 
-/**
- * Says whether the database can be asked for the listings.
- * @param {() => boolean} isCurrent
- */
-async function refreshOverview(isCurrent) {
-  const [overview, waiting] = await Promise.all([get("console/overview"), get("v1/waits")]);
-  if (!isCurrent()) return false;
-  if (overview instanceof Refusal) {
-    if (overview.code === "unauthorized") askForToken();
-    else showState("No answer", `${overview.message} What is shown may be out of date.`);
-    return false;
+/** Whether a list still awaits its first page, which a pause must not deny it. @param {Name} name */
+function isUnread(name) {
+  return (name === "locks" || name === "transactions") && feeds[name].value?.page === null;
+}
+
+function startAll() {
+  return Promise.all(names.map((name) => start(name)));
+}
+
+function stopAll() {
+  for (const name of names) feeds[name].stop();
+}
+
+async function open() {
+  await maskUrl();
+  followFilters();
+  await startAll();
+  enterSection();
+}
+
+/** Asks only what the new URL changes, so that the rest of a paused page stays as it is. */
+function followUrl() {
+  followFilters();
+  for (const name of names) {
+    if (asked.get(name) === JSON.stringify(queries[name]())) continue;
+    feeds[name].isOutdated = true;
+    start(name);
   }
+  draw();
+}
+
+function followFilters() {
+  const wanted = JSON.stringify(filters());
+  if (wanted !== filled) fillFilters();
+  filled = wanted;
+}
+
+function draw() {
+  if (feeds.overview.problem?.code === "unauthorized") return askForToken();
+  if (feeds.overview.value === null && feeds.overview.problem === null) return;
   showSignIn(false);
-  const waits = waiting instanceof Refusal ? [] : waiting.waits;
-  show("figures", ...views.figures(overview));
-  show("chart", chart(overview.history, find("chart", HTMLElement).clientWidth));
-  show("contended", views.contended(overview.contended, waits));
-  showAnswer("waits", waiting, () => graph(waits));
-  if (overview.outage !== null) {
-    const problem = `The database is away: ${overview.outage}. Locks stay held.`;
-    showState("Database away", `${problem} The lists may be out of date.`);
-    return false;
+  drawOverview();
+  drawLists();
+  const { overview, waits, transactions, locks, deadlocks, audit } = feeds;
+  const parts = [
+    { id: "waits", name: "waiters", feed: waits },
+    { id: "transactions", name: "transactions", feed: transactions, scan: transactions.value },
+    { id: "locks", name: "locks", feed: locks, scan: locks.value },
+    { id: "deadlocks", name: "deadlocks", feed: deadlocks },
+    { id: "audit", name: "audit trail", feed: audit },
+  ];
+  showFreshness(overview, parts, paused);
+}
+
+function drawOverview() {
+  const overview = feeds.overview.value;
+  if (overview === null) return;
+  const waits = currentWaits();
+  if (!hasJudgedWelcome && overview.table !== null) {
+    hasJudgedWelcome = true;
+    const isIdle = overview.table.locks === 0 && overview.history.every(({ grants }) => !grants);
+    find("welcome", HTMLElement).hidden = !isIdle;
+    show("examples", examples());
   }
-  showState(isPaused ? "Paused" : "Live", null);
-  return true;
+  show("figures", ...figures(overview, waits));
+  show("chart", chart(overview.history, find("chart", HTMLElement).clientWidth));
+  show("contended-window", contendedWindow(overview.history));
+  show("contended", ...contended(overview.contended, waits));
 }
 
-/** @param {() => boolean} isCurrent */
-async function refreshListings(isCurrent) {
-  const url = new URLSearchParams(location.search);
-  const filters = Object.fromEntries(fields.map(({ name }) => [name, url.get(name)]));
-  const isFiltered = fields.some(({ name }) => url.has(name));
-  const empty = isFiltered ? "Nothing matches these filters." : "No locks are held.";
+function drawLists() {
+  const waits = feeds.waits.value?.waits;
+  const xid = parameter("xid");
+  show("waits-scope", ...scope());
+  show("waits", ...(waits ? waitTrees(waits) : []));
+  show("subject", xid && waitsOf(xid, currentWaits() ?? []));
 
-  const locks = async () => {
-    const paging = { limit: url.get("limit") ?? "25", after: url.get("after") };
-    const answer = await get("v1/locks", { ...filters, ...paging });
-    if (!isCurrent()) return;
-    showAnswer("locks", answer, (page) => [
-      views.locks(page.locks, url.has("after") ? "No more locks." : empty),
-      views.pager("after", page.next),
-    ]);
-  };
-  const transactions = async () => {
-    const after = url.get("transactions_after");
-    const answer = await get("v1/transactions", { ...filters, limit: "10", after });
-    if (!isCurrent()) return;
-    showAnswer("transactions", answer, (page) => [
-      views.transactions(page.transactions, after === null ? empty : "No more transactions."),
-      views.pager("transactions_after", page.next),
-    ]);
-  };
-  const audit = async () => {
-    const query = { xid: filters.xid, limit: "10", after: url.get("audit_after") };
-    const answer = await get("v1/admin/audit", query);
-    if (!isCurrent()) return;
-    showAnswer("audit", answer, (page) => [
-      views.audit(page.entries),
-      views.pager("audit_after", page.next),
-    ]);
-  };
-  await Promise.all([locks(), transactions(), trail.open && audit()]);
+  const transactions = feeds.transactions.value?.page ?? null;
+  const mayRelease = feeds.overview.value?.is_admin ?? false;
+  show("transactions", transactions && lists.transactions(transactions.transactions, mayRelease));
+  drawPager("transactions", "transactions_after", transactions);
+
+  const locks = feeds.locks.value?.page ?? null;
+  show("locks", locks && lists.locks(locks.locks));
+  drawPager("locks", "after", locks);
+
+  const deadlocks = feeds.deadlocks.value?.deadlocks;
+  show("deadlocks", ...(deadlocks ? lists.deadlocks(deadlocks) : []));
+
+  const audit = feeds.audit.value;
+  show("audit", audit && lists.audit(audit.entries));
+  drawPager("audit", "audit_after", audit);
 }
 
-/**
- * @template Answer
- * @param {string} id
- * @param {Answer | Refusal} answer
- * @param {(answer: Answer) => Child[]} view
- */
-function showAnswer(id, answer, view) {
-  if (answer instanceof Refusal) show(id, html("p", { class: "problem" }, answer.message));
-  else show(id, ...view(answer));
+/** @param {Name} name @param {string} cursorName @param {{next: string | null} | null} page */
+function drawPager(name, cursorName, page) {
+  const next = page === null || feeds[name].isOutdated ? null : page.next;
+  show(`${name}-pager`, pager(cursorName, next));
 }
 
-/** @param {string} state @param {string | null} problem */
-function showState(state, problem) {
-  show("state", state);
-  show("outage", problem);
-  find("outage", HTMLElement).hidden = problem === null;
-  document.body.dataset.state = problem === null ? state.toLowerCase() : "away";
+/** The waits, for the parts that cannot say how old they are. */
+function currentWaits() {
+  const { value, problem } = feeds.waits;
+  return value === null || problem !== null ? null : value.waits;
 }
 
 /** @param {boolean} isShown */
 function showSignIn(isShown) {
   find("sign-in", HTMLElement).hidden = !isShown;
-  find("main", HTMLElement).hidden = isShown;
+  for (const id of ["main", "sections", "pause"]) find(id, HTMLElement).hidden = isShown;
   find("sign-out", HTMLElement).hidden = isShown || !hasToken();
 }
 
 function askForToken() {
+  stopAll();
   if (hasToken()) show("sign-in-problem", "The server does not know that token.");
   setToken(null);
-  showState("Signed out", null);
+  show("state", "Signed out");
+  show("outage");
+  document.body.classList.remove("live", "troubled");
   showSignIn(true);
   find("token", HTMLElement).focus();
 }
-
-function followUrl() {
-  const url = new URLSearchParams(location.search);
-  for (const field of fields) field.value = url.get(field.name) ?? "";
-  trail.open ||= url.has("audit_after") || location.hash === "#trail";
-  show("done");
-  return refresh();
-}
-
-/** @param {string} href */
-function go(href) {
-  history.pushState(null, "", href);
-  return followUrl().then(scrollToSection);
-}
-
-function scrollToSection() {
-  document.getElementById(location.hash.slice(1))?.scrollIntoView();
-}
-
-document.addEventListener("click", (event) => {
-  if (!(event.target instanceof Element)) return;
-  const xid = event.target.closest("[data-release]")?.getAttribute("data-release");
-  if (xid) askToRelease(xid, refresh);
-  const href = event.target.closest("a[href^='?']")?.getAttribute("href");
-  if (href && !event.ctrlKey && !event.metaKey && !event.shiftKey) {
-    event.preventDefault();
-    go(href);
-  }
-});
-
-form.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const given = fields.map(({ name, value }) => [name, value.trim()]).filter(([, value]) => value);
-  go(`?${new URLSearchParams(given)}#held`);
-});
 
 find("sign-in", HTMLFormElement).addEventListener("submit", (event) => {
   event.preventDefault();
@@ -179,7 +178,8 @@ find("sign-in", HTMLFormElement).addEventListener("submit", (event) => {
   setToken(token.value.trim());
   token.value = "";
   show("sign-in-problem");
-  refresh().then(scrollToSection);
+  for (const name of names) feeds[name].forget();
+  open();
 });
 
 find("sign-out", HTMLElement).addEventListener("click", () => {
@@ -188,12 +188,38 @@ find("sign-out", HTMLElement).addEventListener("click", () => {
 });
 
 find("pause", HTMLElement).addEventListener("click", () => {
-  isPaused = !isPaused;
-  show("pause", isPaused ? "Resume" : "Pause");
-  refresh();
+  paused = paused === null ? new Date() : null;
+  show("pause", paused === null ? "Pause" : "Resume");
+  if (paused === null) {
+    startAll();
+  } else {
+    // A list that a link has just asked for still gets its answer.
+    for (const name of names) if (!feeds[name].isOutdated && !isUnread(name)) feeds[name].stop();
+    draw();
+  }
 });
 
-trail.addEventListener("toggle", () => trail.open && refresh());
-document.addEventListener("visibilitychange", () => document.hidden || isPaused || refresh());
-window.addEventListener("popstate", followUrl);
-followUrl().then(scrollToSection);
+find("hide-welcome", HTMLElement).addEventListener("click", () => {
+  find("welcome", HTMLElement).hidden = true;
+});
+
+onClick("data-toggle", (key) => {
+  toggle(key);
+  draw();
+});
+
+onClick("data-reload", (name) => start(/** @type {Name} */ (name), "reload"));
+
+releases.addEventListener("answer", () => {
+  if (paused !== null) return;
+  for (const name of names) start(name, "reload");
+});
+
+document.addEventListener("visibilitychange", () => {
+  const isSigningIn = !find("sign-in", HTMLElement).hidden;
+  if (!document.hidden && paused === null && !isSigningIn) startAll();
+});
+
+window.addEventListener("resize", drawOverview);
+navigation.addEventListener("change", followUrl);
+open();

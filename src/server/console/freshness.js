@@ -1,0 +1,100 @@
+// Says how far the page can be trusted: in the header, in a banner, and above each part.
+
+/** @import {Overview, Scanned} from "./api.js" */
+/** @import {Child} from "./dom.js" */
+/** @import {Feed} from "./feed.js" */
+import { find, html, show } from "./dom.js";
+import { duration, time } from "./format.js";
+import { FRESH_MS } from "./overview.js";
+
+/**
+ * A list on the page. `scan` is its feed's answer, if that was read from the lock table.
+ * @typedef {{id: string, name: string, feed: Pick<Feed<unknown>, "updated" | "problem" | "isOutdated">,
+ *   scan?: Scanned<unknown> | null}} Part
+ */
+
+/**
+ * @param {Feed<Overview>} overview
+ * @param {Part[]} parts
+ * @param {Date | null} paused Since when the page is held still.
+ */
+export function showFreshness(overview, parts, paused) {
+  const isServerAway = overview.problem !== null;
+  const outage = overview.value?.outage ?? null;
+  const stale = parts.filter((part) => {
+    if (part.feed.problem?.isFinal) return false;
+    return isServerAway || part.feed.problem !== null || (outage !== null && "scan" in part);
+  });
+  for (const id of ["figures", "chart", "contended"]) {
+    find(id, HTMLElement).classList.toggle("stale", isServerAway);
+  }
+  for (const part of parts) {
+    const { classList } = find(part.id, HTMLElement);
+    classList.toggle("stale", stale.includes(part));
+    classList.toggle("outdated", part.feed.isOutdated);
+    show(`${part.id}-note`, stale.includes(part) ? staleNote(part) : note(part, paused));
+  }
+
+  const [state, cause] = diagnose(overview.problem?.message ?? null, outage, stale);
+  const updated = isServerAway ? overview.updated : earliest(stale.map(asOf));
+  const lastUpdate = updated && ` What is dimmed was last updated at ${time(updated)}.`;
+  show("outage", cause && html("p", { class: "warning" }, cause, lastUpdate));
+  show("state", paused ? `Paused at ${time(paused)}` : state);
+  document.body.classList.toggle("troubled", cause !== null);
+  document.body.classList.toggle("live", cause === null && paused === null);
+}
+
+/**
+ * @param {string | null} serverProblem
+ * @param {string | null} outage
+ * @param {Part[]} stale
+ * @returns {[string, string | null]} A word for the header, and the banner's text.
+ */
+function diagnose(serverProblem, outage, stale) {
+  if (serverProblem !== null) return ["No answer", serverProblem];
+  if (outage !== null) {
+    return ["Database away", `The database cannot take locks: ${outage}. Held locks stay held.`];
+  }
+  if (stale.length === 0) return ["Live", null];
+  const names = new Intl.ListFormat("en").format(stale.map((part) => part.name));
+  return ["Out of date", `The ${names} cannot be read.`];
+}
+
+/** @param {Part} part */
+function staleNote(part) {
+  const updated = asOf(part);
+  const since = updated === null ? "Not known." : `Last updated at ${time(updated)}.`;
+  return html("p", { class: "note problem" }, since, " ", part.feed.problem?.message ?? null);
+}
+
+/** @param {Part} part @param {Date | null} paused @returns {Child} */
+function note({ id, feed, scan }, paused) {
+  if (feed.problem !== null) {
+    const kind = feed.problem.code === "forbidden" ? "empty" : "note problem";
+    return html("p", { class: kind }, `Not shown: ${feed.problem.message}.`);
+  }
+  if (feed.updated === null || scan?.page === null) {
+    return html("p", { class: "empty" }, "Reading…");
+  }
+  if (scan && scan.age_ms >= FRESH_MS) {
+    const age = `As of ${duration(scan.age_ms)} ago: so many locks are read only now and then. `;
+    const again = html("button", { type: "button", "data-reload": id }, "Read now");
+    return html("p", { class: "note quiet" }, age, scan.is_reading ? "Reading…" : again);
+  }
+  if (paused !== null && feed.updated > paused) {
+    return html("p", { class: "note caution" }, `Read at ${time(feed.updated)}, after the pause.`);
+  }
+  return null;
+}
+
+/** When what the part shows was true. @param {Part} part */
+function asOf({ feed, scan }) {
+  if (feed.updated === null || scan?.page === null) return null;
+  return new Date(feed.updated.getTime() - (scan?.age_ms ?? 0));
+}
+
+/** @param {(Date | null)[]} times */
+function earliest(times) {
+  const known = times.filter((at) => at !== null);
+  return known.sort((a, b) => a.getTime() - b.getTime()).at(0) ?? null;
+}

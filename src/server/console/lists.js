@@ -1,0 +1,132 @@
+// The tables of transactions, locks, deadlocks and audit entries.
+
+/** @import {AuditEntry, Deadlock, Lock, Transaction} from "./api.js" */
+import { html } from "./dom.js";
+import { counted, duration, time } from "./format.js";
+import { filtered, isFiltered, parameter } from "./url.js";
+import {
+  badge,
+  code,
+  edgeItem,
+  empty,
+  firstOf,
+  isOpen,
+  moment,
+  opener,
+  quiet,
+  table,
+  xidLink,
+} from "./widgets.js";
+
+const SHOWN_DEADLOCKS = 5;
+
+/** An audit entry with more rows is folded. */
+const MAX_UNFOLDED_ROWS = 3;
+
+/** @param {Transaction[]} items @param {boolean} mayRelease */
+export function transactions(items, mayRelease) {
+  if (items.length === 0) return nothing("transactions_after");
+  return table(items, (item) => item.xid, {
+    xid: (item) => xidLink(item.xid),
+    Owners: (item) => item.owners.join(", ") || quiet("–"),
+    Status: status,
+    Rows: (item) => item.rows.toLocaleString("en"),
+    Age: age,
+    Lease: (item) => (item.lease_ms === null ? quiet("none") : `${duration(item.lease_ms)} left`),
+    ...(mayRelease && { "": releaseButton }),
+  });
+}
+
+/** @param {Lock[]} items */
+export function locks(items) {
+  if (items.length === 0) return nothing("after");
+  return table(items, (lock) => JSON.stringify([lock.row_key, lock.xid]), {
+    Resource: (lock) => lock.resource_id,
+    Table: (lock) => code(lock.table),
+    "Primary key": (lock) => code(lock.pk),
+    xid: (lock) => xidLink(lock.xid),
+    Branch: (lock) => code(lock.branch_id),
+    Owner: (lock) => lock.owner ?? quiet("–"),
+    Status: (lock) => badge(lock.status),
+    Age: age,
+  });
+}
+
+/** @param {Deadlock[]} items */
+export function deadlocks(items) {
+  if (items.length === 0) return [empty("No deadlock is on record.")];
+  const { shown, more } = firstOf("deadlocks", items, SHOWN_DEADLOCKS);
+  const list = table(shown, (item) => `${item.at} ${item.victim}`, {
+    When: (item) => moment(item.at),
+    Victim: (item) => xidLink(item.victim),
+    Cycle: (item) => html("ul", {}, ...item.cycle.map(edgeItem)),
+    Coordinator: (item) => quiet(item.coordinator),
+  });
+  return [list, more];
+}
+
+/** @param {AuditEntry[]} entries */
+export function audit(entries) {
+  if (entries.length === 0) {
+    if (parameter("audit_after") !== null) return empty("No more entries.");
+    const whose = parameter("xid") === null ? "" : " of this xid";
+    return empty(`No forced release or expiry${whose} is on record.`);
+  }
+  return table(entries, entryKey, {
+    When: (entry) => moment(entry.at),
+    xid: (entry) => xidLink(entry.xid),
+    Action: (entry) => badge(entry.action),
+    By: (entry) => entry.operator ?? quiet("–"),
+    Reason: (entry) => entry.reason,
+    Freed: freed,
+  });
+}
+
+/** @param {AuditEntry} entry */
+function entryKey(entry) {
+  return `audit ${entry.at} ${entry.xid}`;
+}
+
+/** Its rows are one text, because there can be a hundred thousand. @param {AuditEntry} entry */
+function freed(entry) {
+  const { xid, released, row_keys } = entry;
+  if (released === 0) return quiet("no rows");
+  const label = counted(released, "row");
+  // The server sends all rows of a large entry only when it is asked for that xid.
+  if (row_keys.length < released) return html("a", { href: filtered({ xid }, "trail") }, label);
+  const rows = () => row_keys.map(readableRowKey).sort().join("\n");
+  if (released <= MAX_UNFOLDED_ROWS) return html("code", {}, rows());
+  const key = entryKey(entry);
+  const list = isOpen(key) ? html("pre", { tabindex: 0 }, rows()) : null;
+  return html("div", {}, opener(key, label), list);
+}
+
+/** @param {string} rowKey */
+function readableRowKey(rowKey) {
+  return rowKey.replace(/^(.*?)\^\^\^(.*?)\^\^\^(.*)$/s, "$2:$3 in $1");
+}
+
+/** @param {string} cursorName */
+function nothing(cursorName) {
+  if (parameter(cursorName) !== null) return empty("Nothing is left on this page.");
+  if (!isFiltered()) return empty("No locks are held.");
+  const clear = html("a", { href: filtered({}) }, "Clear them");
+  return empty("No lock matches these filters. ", clear);
+}
+
+/** @param {Transaction} transaction */
+function status({ status, rollbacking_for_ms }) {
+  const since = rollbacking_for_ms === null ? null : quiet(` for ${duration(rollbacking_for_ms)}`);
+  return html("span", {}, badge(status), since);
+}
+
+/** @param {Transaction} transaction */
+function releaseButton({ xid }) {
+  const attributes = { type: "button", "data-release": xid, "aria-label": `Force release ${xid}` };
+  return html("button", attributes, "Force release…");
+}
+
+/** @param {{since: string, age_ms: number}} held */
+function age({ since, age_ms }) {
+  return html("time", { title: `since ${time(new Date(since))}` }, duration(age_ms));
+}
