@@ -2,7 +2,10 @@
 
 use std::{fmt, num::NonZero, thread, time::Duration};
 
-use crate::{KeyMode, SetupError, model::Limits};
+use crate::{
+    KeyMode, SetupError,
+    model::{Limits, MAX_PARTITIONS},
+};
 
 /// An index entry holds 2,704 bytes, headers included, and a longer one would fail its batch.
 const MAX_INDEXED_BYTES: usize = 2600;
@@ -20,6 +23,7 @@ pub struct Config {
     pub(crate) schema: String,
     pub(crate) table: String,
     pub(crate) key_mode: Option<KeyMode>,
+    pub(crate) partitions: Option<usize>,
     pub(crate) limits: Limits,
     pub(crate) writers: usize,
     pub(crate) closure_retention: Duration,
@@ -36,6 +40,7 @@ impl Config {
             schema: "public".to_owned(),
             table: "lock_table".to_owned(),
             key_mode: None,
+            partitions: None,
             limits: Limits::default(),
             writers: thread::available_parallelism().map_or(2, NonZero::get).clamp(2, 4),
             closure_retention: Duration::from_secs(10 * 60),
@@ -61,6 +66,13 @@ impl Config {
     /// new table is [`KeyMode::Normalized`] and an existing one is taken as it is.
     pub fn key_mode(mut self, key_mode: KeyMode) -> Self {
         self.key_mode = Some(key_mode);
+        self
+    }
+
+    /// The number of partitions with which to create the table, and which an existing table must
+    /// have. By default a new table is not partitioned, and an existing one is taken as it is.
+    pub fn partitions(mut self, partitions: usize) -> Self {
+        self.partitions = Some(partitions);
         self
     }
 
@@ -148,6 +160,7 @@ impl Config {
             ("max_requests_in_flight", limits.max_requests_in_flight, 100_000_000),
             ("max_rows_in_flight", limits.max_rows_in_flight, 1_000_000_000),
             ("writers", self.writers, 64),
+            ("partitions", self.partitions.unwrap_or(1), MAX_PARTITIONS),
         ] {
             if !(1..=most).contains(&value) {
                 return Err(SetupError::setting(setting, format!("it must be from 1 to {most}")));
@@ -188,6 +201,7 @@ impl fmt::Debug for Config {
             .field("schema", &self.schema)
             .field("table", &self.table)
             .field("key_mode", &self.key_mode)
+            .field("partitions", &self.partitions)
             .field("limits", &self.limits)
             .finish_non_exhaustive()
     }

@@ -45,9 +45,9 @@ pub use handle::Locks;
 pub use model::{
     Acquire, AuditEntry, BackgroundJob, BranchId, Check, CloseReason, Deadlock, Edge, Error,
     Filter, ForceRelease, Grant, Health, KeyMode, Lease, ListAudit, ListDeadlocks, ListLocks,
-    ListTransactions, ListWaits, Lock, Lockable, MarkRollbacking, Page, ReleaseBranch, ReleaseRows,
-    ReleaseTransaction, Released, Renew, Resource, Rows, SetupError, Stats, Status, Transaction,
-    Wait, Xid,
+    ListTransactions, ListWaits, Lock, Lockable, MarkRollbacking, Page, PartitionHealth,
+    ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew, Resource, Rows, SetupError,
+    Stats, Status, Transaction, Wait, Xid,
 };
 pub use scope::{Scope, ScopedTransaction};
 pub use store::Migration;

@@ -20,7 +20,7 @@ $$;
 CREATE FUNCTION {fn_judge}(
     p_xids text[], p_branches bigint[], p_row_requests integer[], p_row_keys text[],
     p_all_new boolean, p_claimed_rows integer[], p_max_holders integer
-) RETURNS TABLE (verdict text, request integer, reason text, row_no integer, holder {table})
+) RETURNS TABLE (verdict text, request integer, reason text, row_no integer, holder {row})
 LANGUAGE plpgsql AS $$
 #variable_conflict use_column
 DECLARE
@@ -39,7 +39,7 @@ BEGIN
         LEFT JOIN LATERAL (
             SELECT l.ctid AS place, l.status, l.xmin = v_this_transaction AS is_new,
                    l.branch_id || l.more_branches AS branches,
-                   CASE WHEN l.xid IS DISTINCT FROM p_xids[named.request] THEN l END AS holder
+                   CASE WHEN l.xid IS DISTINCT FROM p_xids[named.request] THEN ROW(l.*)::{row} END AS holder
             FROM {table} l WHERE l.row_key = named.row_key OFFSET 0) l ON true
     ), judged AS MATERIALIZED (
         SELECT s.request, c.reason,
@@ -62,7 +62,7 @@ BEGIN
         WHERE l.ctid = s.place
           AND s.state = 'reentered' AND s.request = ANY (ARRAY(SELECT request FROM judged WHERE refusal IS NULL))
     )
-    SELECT refusal, request, reason, NULL, NULL::{table} FROM judged WHERE refusal IS NOT NULL
+    SELECT refusal, request, reason, NULL, NULL::{row} FROM judged WHERE refusal IS NOT NULL
     UNION ALL
     (SELECT 'holder', request, NULL, row_no, holder
      FROM seen WHERE state = 'held' ORDER BY status DESC, row_no LIMIT p_max_holders);

@@ -11,6 +11,7 @@
 --   released                 a release, unless it freed nothing         subject, amount of rows
 --   marked, no_lease         a mark, a refused renewal                  subject
 --   renewed                  a renewal                                  subject, amount of microseconds
+--   stranded                 a lease left without rows in a partition   subject, amount of microseconds
 --   contended                the batch, if it met a row that was taken
 --
 -- Batches cannot deadlock with each other. Each takes its xids' locks in one order, then inserts in
@@ -33,7 +34,7 @@ CREATE FUNCTION {fn_apply}(
     -- How many rows the requests that name only an xid may touch. Null is any number.
     p_max_rows integer = NULL,
     p_expects_free boolean = false, p_max_holders integer = NULL
-) RETURNS TABLE (verdict text, request integer, subject text, amount bigint, reason text, row_no integer, holder {table})
+) RETURNS TABLE (verdict text, request integer, subject text, amount bigint, reason text, row_no integer, holder {row})
 LANGUAGE plpgsql
 -- The table is nearly empty yet full of dead rows, and its statistics are always wrong. Index
 -- lookups suit every size, and they mark dead entries as they pass.
@@ -137,6 +138,14 @@ BEGIN
             RETURN NEXT;
         END LOOP;
         subject := NULL;
+        IF {is_partition} THEN
+            RETURN QUERY
+            SELECT 'stranded', NULL::integer, lease.xid, {fn_micros}(lease.expires_at - clock_timestamp()), NULL, row_no, holder
+            FROM {table_leases} lease
+            WHERE lease.xid = ANY (ARRAY(SELECT other ->> 'xid' FROM jsonb_array_elements(p_others) AS other
+                                         WHERE other ->> 'operation' IN ('release_branch', 'release_rows')))
+              AND NOT EXISTS (SELECT FROM {table} WHERE xid = lease.xid OFFSET 0);
+        END IF;
     END IF;
     IF p_xids IS NULL THEN
         RETURN;
@@ -195,6 +204,6 @@ BEGIN
         SET expires_at = greatest(lease.expires_at, excluded.expires_at), renewed_at = excluded.renewed_at;
     END IF;
     verdict := 'fence';
-    amount := nextval('{table_fence}');
+    amount := {fn_draw_fence}();
     RETURN NEXT;
 END $$;

@@ -99,8 +99,11 @@ BEGIN
         RETURN;
     END CASE;
 
-    -- Left behind, the lease would one day end the rows of an acquire that asked for none.
-    DELETE FROM {table_leases} WHERE xid = v_xid AND NOT EXISTS (SELECT FROM {table} WHERE xid = v_xid);
+    -- Left behind, the lease would one day end the rows of an acquire that asked for none. In a
+    -- partition it may still cover rows in others, so the coordinator sees to it.
+    IF NOT {is_partition} THEN
+        DELETE FROM {table_leases} WHERE xid = v_xid AND NOT EXISTS (SELECT FROM {table} WHERE xid = v_xid);
+    END IF;
     verdict := 'released';
     amount := coalesce(cardinality(freed), 0);
 END $$;

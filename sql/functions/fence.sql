@@ -1,3 +1,5 @@
+CREATE FUNCTION {fn_draw_fence}() RETURNS bigint LANGUAGE sql AS $$ SELECT nextval('{table_fence}') $$;
+
 -- A number that changes whenever the data may have gone back in time. A restored dump has new
 -- objects, and a restored disk or a promoted standby has another start time. A plain restart
 -- changes it too, since nothing tells one from the return of a disk's snapshot.

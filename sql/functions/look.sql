@@ -10,7 +10,7 @@ CREATE FUNCTION {fn_look}(
     p_resources text[], p_tables text[],
     p_row_requests integer[], p_row_tables integer[], p_row_pks text[],
     p_max_holders integer
-) RETURNS TABLE (row_no integer, holder {table})
+) RETURNS TABLE (row_no integer, holder {row})
 LANGUAGE plpgsql
 SET enable_seqscan = off
 SET enable_bitmapscan = off
@@ -28,7 +28,7 @@ BEGIN
     FOR v_held IN
         SELECT named.row_no, l.holder
         FROM unnest(p_row_requests, v_keys) WITH ORDINALITY AS named (request, row_key, row_no),
-        LATERAL (SELECT l AS holder, l.xid, l.status FROM {table} l WHERE l.row_key = named.row_key OFFSET 0) l
+        LATERAL (SELECT ROW(l.*)::{row} AS holder, l.xid, l.status FROM {table} l WHERE l.row_key = named.row_key OFFSET 0) l
         WHERE (l.xid = p_except[named.request]) IS NOT TRUE
         ORDER BY l.status DESC, named.row_no LIMIT p_max_holders
     LOOP

@@ -20,3 +20,4 @@ FROM {fn_apply}(
     p_max_rows        => $18,
     p_expects_free    => $19,
     p_max_holders     => $20)
+{routed}

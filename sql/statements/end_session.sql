@@ -1,1 +1,1 @@
-SELECT {fn_end_session}($1)
+SELECT {fn_end_session}($1) {routed}

@@ -1,1 +1,1 @@
-SELECT {fn_forget}($1, $2, $3)
+SELECT {fn_forget}($1, $2, $3) {routed}

@@ -12,3 +12,4 @@ FROM {fn_look}(
     p_row_tables   => $10,
     p_row_pks      => $11,
     p_max_holders  => $12)
+{routed}

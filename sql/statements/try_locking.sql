@@ -1,1 +1,1 @@
-SELECT {fn_try_locking}($1)
+SELECT {fn_try_locking}($1) {routed}

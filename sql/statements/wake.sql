@@ -1,1 +1,1 @@
-SELECT {fn_wake}($1, $2)
+SELECT {fn_wake}($1, $2) {routed}

@@ -14,7 +14,7 @@ use actix::{
 use super::{Flush, Flushing, Uplink, locker::Locker, one_way};
 use crate::{
     model::{FailureKind, Outcome},
-    schedule::{Backlog, Batch, Job, Work},
+    schedule::{Departure, Fanout, Job, Work},
     store::Store,
 };
 
@@ -51,7 +51,7 @@ impl Message for GetBatchSizes {
 type Sender = Option<Rc<Addr<Locker>>>;
 
 pub(super) struct Dispatcher {
-    backlog: Backlog<Sender>,
+    backlogs: Fanout<Sender>,
     store: Arc<Store>,
     manager: Uplink,
     flushing: Flushing,
@@ -62,19 +62,22 @@ pub(super) struct Dispatcher {
 impl Dispatcher {
     pub fn new(store: Arc<Store>, writers: usize, manager: Uplink) -> Self {
         let (flushing, sizes) = Default::default();
-        Self { backlog: Backlog::new(writers), store, manager, flushing, is_ticking: false, sizes }
+        let backlogs = Fanout::new(store.partitions.count(), writers);
+        Self { backlogs, store, manager, flushing, is_ticking: false, sizes }
     }
 
-    fn send(&mut self, batch: Batch<Sender>, ctx: &mut Context<Self>) {
+    fn send(&mut self, batch: Departure<Sender>, ctx: &mut Context<Self>) {
         if let Some(size) = batch.writes() {
             self.sizes.counts[size.next_power_of_two().ilog2() as usize] += 1;
             self.sizes.requests += size as u64;
         }
         let store = self.store.clone();
         let run = async move {
+            let (partitions, partition, attempt) =
+                (&store.partitions, batch.partition, batch.attempt());
             let result = match batch.work() {
-                Work::Writes(writes) => store.batches.write(&writes, batch.attempt()).await,
-                Work::Looks(looks) => store.batches.look(&looks, batch.attempt()).await,
+                Work::Writes(writes) => partitions.write(partition, &writes, attempt).await,
+                Work::Looks(looks) => partitions.look(partition, &looks, attempt).await,
             };
             (batch, result)
         };
@@ -88,7 +91,7 @@ impl Dispatcher {
                 Err(failure) => tracing::debug!("a batch failed: {failure}"),
                 Ok(_) => {}
             }
-            this.backlog.settle(batch, result, Instant::now());
+            this.backlogs.settle(batch, result, Instant::now());
             this.flushing.request(ctx);
         }));
     }
@@ -103,7 +106,7 @@ impl Handler<Jobs> for Dispatcher {
 
     fn handle(&mut self, Jobs { jobs, locker }: Jobs, ctx: &mut Context<Self>) {
         let sender = locker.map(Rc::new);
-        jobs.into_iter().for_each(|job| self.backlog.push(job, sender.clone()));
+        jobs.into_iter().for_each(|job| self.backlogs.push(job, sender.clone()));
         self.flushing.request(ctx);
     }
 }
@@ -114,20 +117,20 @@ impl Handler<Flush> for Dispatcher {
     fn handle(&mut self, _: Flush, ctx: &mut Context<Self>) {
         self.flushing.begin();
         let now = Instant::now();
-        while let Some(batch) = self.backlog.next_batch(now) {
+        while let Some(batch) = self.backlogs.next_batch(now) {
             self.send(batch, ctx);
         }
-        for (sender, job, outcome) in self.backlog.take_finished() {
+        for (sender, job, outcome) in self.backlogs.take_finished() {
             match sender {
                 Some(locker) => locker.do_send(Settled(job, outcome)),
                 None => self.manager.send(Settled(job, outcome)),
             }
         }
-        if !self.backlog.is_empty() && !self.is_ticking {
+        if !self.backlogs.is_empty() && !self.is_ticking {
             self.is_ticking = true;
             ctx.run_later(TICK, |this, ctx| {
                 this.is_ticking = false;
-                this.backlog.tick();
+                this.backlogs.tick();
                 this.flushing.request(ctx);
             });
         }

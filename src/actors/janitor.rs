@@ -48,13 +48,18 @@ impl Actor for Janitor {
     fn started(&mut self, ctx: &mut Context<Self>) {
         let Self { store, config, manager, records } = &*self;
         let Config { lease_grace, closure_retention, audit_retention, .. } = *config;
-        let expire = expire(store.clone(), lease_grace, manager.clone(), records.expire.clone());
-        let forget =
-            forget(store.clone(), closure_retention, audit_retention, records.forget.clone());
-        let vacuum = vacuum(store.clone(), records.vacuum.clone());
-        ctx.spawn(expire.into_actor(self));
-        ctx.spawn(forget.into_actor(self));
-        ctx.spawn(vacuum.into_actor(self));
+        let record = records.forget.clone();
+        ctx.spawn(
+            forget(store.clone(), closure_retention, audit_retention, record).into_actor(self),
+        );
+        for partition in 0..store.partitions.count() {
+            let (manager, record) = (manager.clone(), records.expire[partition].clone());
+            ctx.spawn(
+                expire(store.clone(), partition, lease_grace, manager, record).into_actor(self),
+            );
+            let record = records.vacuum[partition].clone();
+            ctx.spawn(vacuum(store.clone(), partition, record).into_actor(self));
+        }
     }
 }
 
@@ -66,13 +71,19 @@ impl Handler<Halt> for Janitor {
     }
 }
 
-async fn expire(store: Arc<Store>, grace: Duration, manager: Uplink, record: Record) {
+async fn expire(
+    store: Arc<Store>,
+    partition: usize,
+    grace: Duration,
+    manager: Uplink,
+    record: Record,
+) {
     let mut outage = OUTAGE;
     loop {
-        let sweep = record.note(store.maintenance.expire(outage, grace).await);
+        let sweep = record.note(store.partitions.expire(partition, outage, grace).await);
         outage = if sweep.is_some() { OUTAGE } else { OUTAGE_AFTER_FAILURE };
         let sweep = sweep.unwrap_or_default();
-        store.batches.add_dead_rows(sweep.leases as u64);
+        store.partitions[partition].batches.add_dead_rows(sweep.leases as u64);
         if let Some(first) = sweep.expired.first() {
             let count = sweep.expired.len();
             tracing::warn!(count, %first, "released transactions whose leases had lapsed");
@@ -87,19 +98,21 @@ async fn expire(store: Arc<Store>, grace: Duration, manager: Uplink, record: Rec
 async fn forget(store: Arc<Store>, closures: Duration, audit: Duration, record: Record) {
     let interval = (closures.min(audit) / 2).clamp(SWEEP_INTERVAL, FORGET_INTERVAL);
     loop {
-        let is_more_due = record.note(store.maintenance.forget(closures, audit).await);
+        let is_more_due = record.note(store.forget(closures, audit).await);
         if is_more_due != Some(true) {
             sleep(interval).await;
         }
     }
 }
 
-async fn vacuum(store: Arc<Store>, record: Record) {
+async fn vacuum(store: Arc<Store>, partition: usize, record: Record) {
+    let partition = &store.partitions[partition];
     let mut dead_rows = 0;
     loop {
         let began = Instant::now();
-        dead_rows += store.batches.take_dead_rows();
-        if dead_rows >= VACUUM_AFTER_ROWS && record.note(store.maintenance.vacuum().await).is_some()
+        dead_rows += partition.batches.take_dead_rows();
+        if dead_rows >= VACUUM_AFTER_ROWS
+            && record.note(partition.maintenance.vacuum().await).is_some()
         {
             dead_rows = 0;
         }

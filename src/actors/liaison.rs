@@ -162,7 +162,7 @@ async fn wake_others(store: &Store, inbox: &Inbox) {
         let unwanted =
             mem::take(&mut *inbox.unwanted_claims.lock().expect("no panic under this lock"));
         let began = Instant::now();
-        if let Err(failure) = store.board.wake_others(&unwanted).await {
+        if let Err(failure) = store.partitions.wake_others(&unwanted).await {
             tracing::debug!("cannot wake other coordinators: {failure}");
         }
         let took = began.elapsed();

@@ -107,7 +107,7 @@ impl LockManager {
             // Admission is the bound. A full mailbox would only reorder those who wait to get in.
             ctx.set_mailbox_capacity(0);
             let manager = Uplink(ctx.address().downgrade());
-            let (holders, records) = (Holders::default(), Records::new());
+            let (holders, records) = (Holders::default(), Records::new(store.partitions.count()));
             let ledger = Ledger::new(
                 config.limits,
                 store.key_mode,

@@ -128,8 +128,8 @@ questions! {
     ListLocks => Page<Lock>: async |store: &Store, request| store.listings.locks(request).await,
     ListTransactions => Page<Transaction>: async |store: &Store, request| store.listings.transactions(request).await,
     ListAudit => Page<AuditEntry>: async |store: &Store, request| store.listings.audit(request).await,
-    Ping => (): async |store: &Store, _| store.batches.ready().await,
-    GetHealth => Health: async |store: &Store, _| store.monitor.health().await,
+    Ping => (): async |store: &Store, _| store.partitions.ready().await,
+    GetHealth => Health: async |store: &Store, _| store.health().await,
 }
 
 impl Message for ListWaits {
@@ -146,7 +146,7 @@ impl Handler<ListWaits> for LockManager {
         Box::pin(async move {
             let (mut waits, store) = known?;
             if request.all {
-                waits.extend(store.waits.elsewhere(&store.batches).await?);
+                waits.extend(store.waits.elsewhere(&store.partitions).await?);
                 waits.sort_by_key(|wait| Reverse(wait.waited));
             }
             Ok(waits)

@@ -1,6 +1,7 @@
 //! How the background jobs are going, for the log and the statistics.
 
 use std::{
+    cmp::Reverse,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -16,25 +17,32 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// How each job is going. The manager has a clone, for its statistics.
 #[derive(Clone)]
 pub(super) struct Records {
-    pub expire: Record,
+    /// These two have one for each partition.
+    pub expire: Vec<Record>,
+    pub vacuum: Vec<Record>,
     pub forget: Record,
-    pub vacuum: Record,
     pub exchange: Record,
 }
 
 impl Records {
-    pub fn new() -> Self {
+    pub fn new(partitions: usize) -> Self {
+        let each = |name| (0..partitions).map(|_| Record::new(name)).collect();
         Self {
-            expire: Record::new("expire_leases"),
+            expire: each("expire_leases"),
+            vacuum: each("vacuum"),
             forget: Record::new("forget_closures"),
-            vacuum: Record::new("vacuum"),
             exchange: Record::new("exchange_waits"),
         }
     }
 
+    /// Of a job that runs in each partition, this has the one that fares worst.
     pub fn jobs(&self) -> Vec<BackgroundJob> {
         let job = |record: &Record| record.0.lock().expect("no panic under this lock").job.clone();
-        [&self.expire, &self.forget, &self.vacuum, &self.exchange].map(job).into()
+        let worst = |records: &[Record]| {
+            let worst = records.iter().map(job).max_by_key(|job| (job.failures, Reverse(job.runs)));
+            worst.expect("there is a partition")
+        };
+        vec![worst(&self.expire), job(&self.forget), worst(&self.vacuum), job(&self.exchange)]
     }
 }
 

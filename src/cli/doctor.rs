@@ -4,7 +4,8 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, ensure};
 use rowlock::{
-    BackgroundJob, Error, Filter, Health, ListTransactions, Locks, Migration, Page, Transaction,
+    BackgroundJob, Error, Filter, Health, ListTransactions, Locks, Migration, Page,
+    PartitionHealth, Transaction,
 };
 use serde::Serialize;
 use serde_json::json;
@@ -66,6 +67,12 @@ struct Finding {
     advice: Option<&'static str>,
 }
 
+impl Finding {
+    fn is_well(&self) -> bool {
+        self.advice.is_none()
+    }
+}
+
 pub async fn run(args: Args) -> Result<ExitCode> {
     let settings = Settings::load(args.flags)?;
     // The coordinator that looks must not forget what the servers are set to keep.
@@ -98,13 +105,16 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Err(_) => {}
     }
     let mut old_transactions = vec![];
+    findings.extend(health.iter().flat_map(|health| &health.partitions).map(partition));
     match (health, old) {
         (Ok(health), Ok(old)) => {
             findings.insert(0, old_locks(&health, &old, args.older_than));
             findings.extend(database(&health));
             old_transactions = old.items;
         }
-        (Err(error), _) | (_, Err(error)) if ready.is_ok() => return Err(error.into()),
+        (Err(error), _) | (_, Err(error)) if findings.iter().all(Finding::is_well) => {
+            return Err(error.into());
+        }
         (Ok(health), Err(_)) => findings.extend(database(&health)),
         (Err(_), _) => {}
     }
@@ -114,7 +124,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     } else {
         report(&findings, &old_transactions)?;
     }
-    let is_well = findings.iter().all(|finding| finding.advice.is_none());
+    let is_well = findings.iter().all(Finding::is_well);
     Ok(if is_well { ExitCode::SUCCESS } else { exit::REFUSED.into() })
 }
 
@@ -155,6 +165,18 @@ fn background_jobs(jobs: &[BackgroundJob]) -> Finding {
         found: if failures.is_empty() { "none fails".to_owned() } else { failures.join("; ") },
         advice: (!failures.is_empty())
             .then_some("Until that is mended, leases do not lapse or old records pile up."),
+    }
+}
+
+fn partition(PartitionHealth { schema, node, locks, error, .. }: &PartitionHealth) -> Finding {
+    let place = node.as_ref().map_or_else(|| schema.clone(), |node| format!("{schema} on {node}"));
+    let held = || format!("{} held", counted(locks.unwrap_or(0), "row"));
+    Finding {
+        check: "partition",
+        found: format!("{place}: {}", error.clone().unwrap_or_else(held)),
+        advice: error.is_some().then_some(
+            "Until it is back, its resources cannot be locked, listings fail and no lease lapses.",
+        ),
     }
 }
 

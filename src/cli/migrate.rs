@@ -16,7 +16,8 @@ It asks nothing, and is one transaction: safe to repeat and to interrupt.
 Examples:
   rowlock migrate --database-url postgres://seata@db/seata --dry-run
   rowlock migrate --database-url postgres://seata@db/seata
-  rowlock migrate --database-url postgres://seata@db/seata --key-mode normalized";
+  rowlock migrate --database-url postgres://seata@db/seata --key-mode normalized
+  rowlock migrate --database-url postgres://rowlock@citus/locks --partitions 16";
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -14,6 +14,9 @@ const MAX_LEASE: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 /// A reason is a note for the next operator, not a report.
 const MAX_REASON_BYTES: usize = 4096;
 
+/// Naming more resources than this spares no partition.
+const MAX_RESOURCES: usize = 1000;
+
 /// [`Config`](crate::Config) says what each of these means, and why it has its default.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
@@ -56,6 +59,10 @@ impl Limits {
         }
         if let Some(xid) = request.xid() {
             self.label("the xid's size in bytes", xid.as_str())?;
+        }
+        if request.resources().len() > MAX_RESOURCES {
+            let problem = format!("it names more than {MAX_RESOURCES}; leave it out instead");
+            return Err(Error::invalid("resource_ids", problem));
         }
         if request.wait() > self.max_wait {
             let limit = usize::try_from(self.max_wait.as_millis()).unwrap_or(usize::MAX);

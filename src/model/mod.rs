@@ -8,6 +8,7 @@ mod limits;
 mod listing;
 mod mask;
 mod parse;
+mod partitions;
 mod request;
 mod rows;
 mod setup_error;
@@ -28,7 +29,7 @@ pub use request::{
 };
 pub use rows::{KeyMode, Rows};
 pub use setup_error::SetupError;
-pub use stats::{BackgroundJob, Health, Stats};
+pub use stats::{BackgroundJob, Health, PartitionHealth, Stats};
 
 pub(crate) use answer::{Answer, FromAnswer, MAX_HOLDERS};
 pub(crate) use bulletin::{
@@ -37,6 +38,7 @@ pub(crate) use bulletin::{
 pub(crate) use limits::Limits;
 pub(crate) use listing::Paging;
 pub(crate) use mask::{MASK, mask};
+pub(crate) use partitions::{MAX_PARTITIONS, partition_of};
 pub(crate) use request::Request;
 pub(crate) use rows::Row;
 pub(crate) use text::{SEPARATOR, Shown};

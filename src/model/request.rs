@@ -1,6 +1,6 @@
 //! The requests that take, test and end locks. Each is also an actix message.
 
-use std::time::Duration;
+use std::{slice, time::Duration};
 
 use serde_json::{Map, Value};
 
@@ -149,12 +149,13 @@ impl Check {
 pub struct ReleaseBranch {
     pub(crate) xid: Xid,
     pub(crate) branch_id: BranchId,
+    pub(crate) resources: Vec<Resource>,
 }
 
 impl ReleaseBranch {
     /// Needs only the two ids, also after a restart.
     pub fn new(xid: Xid, branch_id: impl Into<BranchId>) -> Self {
-        Self { xid, branch_id: branch_id.into() }
+        Self { xid, branch_id: branch_id.into(), resources: vec![] }
     }
 }
 
@@ -164,12 +165,13 @@ impl ReleaseBranch {
 pub struct ReleaseTransaction {
     pub(crate) xid: Xid,
     pub(crate) close: bool,
+    pub(crate) resources: Vec<Resource>,
 }
 
 impl ReleaseTransaction {
     /// A plain release, after which the xid may acquire again.
     pub fn new(xid: Xid) -> Self {
-        Self { xid, close: false }
+        Self { xid, close: false, resources: vec![] }
     }
 
     /// Also closes the xid, so that an acquire that arrives late is refused on every coordinator.
@@ -200,12 +202,13 @@ impl ReleaseRows {
 #[must_use = "a request does nothing until it is sent"]
 pub struct MarkRollbacking {
     pub(crate) xid: Xid,
+    pub(crate) resources: Vec<Resource>,
 }
 
 impl MarkRollbacking {
     /// Send it before the undo starts. [`Error::Closed`] means that the locks are already lost.
     pub fn new(xid: Xid) -> Self {
-        Self { xid }
+        Self { xid, resources: vec![] }
     }
 }
 
@@ -215,14 +218,31 @@ impl MarkRollbacking {
 pub struct Renew {
     pub(crate) xid: Xid,
     pub(crate) lease: Duration,
+    pub(crate) resources: Vec<Resource>,
 }
 
 impl Renew {
     /// Makes the lease last at least `lease` from now.
     pub fn new(xid: Xid, lease: Duration) -> Self {
-        Self { xid, lease }
+        Self { xid, lease, resources: vec![] }
     }
 }
+
+macro_rules! in_resources {
+    ($($request:ty),*) => {$(
+        impl $request {
+            /// Gives your word that the xid has asked for rows in no other resources than these,
+            /// whether or not it got them. On a partitioned table the request then goes only to
+            /// their partitions, and otherwise to all.
+            pub fn resources(mut self, resources: impl IntoIterator<Item = Resource>) -> Self {
+                self.resources = resources.into_iter().collect();
+                self
+            }
+        }
+    )*};
+}
+
+in_resources!(ReleaseBranch, ReleaseTransaction, MarkRollbacking, Renew);
 
 /// An operator's order: releases and closes an xid, and records that in the audit trail.
 ///
@@ -264,7 +284,7 @@ impl Request {
             | Self::ReleaseBranch(ReleaseBranch { xid, .. })
             | Self::ReleaseTransaction(ReleaseTransaction { xid, .. })
             | Self::ReleaseRows(ReleaseRows { xid, .. })
-            | Self::MarkRollbacking(MarkRollbacking { xid })
+            | Self::MarkRollbacking(MarkRollbacking { xid, .. })
             | Self::Renew(Renew { xid, .. })
             | Self::ForceRelease(ForceRelease { xid, .. }) => Some(xid),
         }
@@ -277,6 +297,20 @@ impl Request {
             | Self::Check(Check { resource, rows, .. })
             | Self::ReleaseRows(ReleaseRows { resource, rows, .. }) => Some((resource, rows)),
             _ => None,
+        }
+    }
+
+    /// The resources that it concerns. It is empty if that may be any.
+    pub fn resources(&self) -> &[Resource] {
+        match self {
+            Self::Acquire(Acquire { resource, .. })
+            | Self::Check(Check { resource, .. })
+            | Self::ReleaseRows(ReleaseRows { resource, .. }) => slice::from_ref(resource),
+            Self::ReleaseBranch(ReleaseBranch { resources, .. })
+            | Self::ReleaseTransaction(ReleaseTransaction { resources, .. })
+            | Self::MarkRollbacking(MarkRollbacking { resources, .. })
+            | Self::Renew(Renew { resources, .. }) => resources,
+            Self::ForceRelease(_) => &[],
         }
     }
 

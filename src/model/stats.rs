@@ -45,7 +45,8 @@ pub struct BackgroundJob {
     pub error: Option<String>,
 }
 
-/// The state of the lock table and of its database.
+/// The state of the lock table and of its database. With partitions, each figure is the sum or the
+/// worst of those that answered.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Health {
@@ -80,4 +81,20 @@ pub struct Health {
     pub full_page_writes: bool,
     /// The session's default `synchronous_commit`. rowlock raises it for its own commits.
     pub synchronous_commit: String,
+    /// The table's partitions, in order. It is empty if the table is not partitioned.
+    pub partitions: Vec<PartitionHealth>,
+}
+
+/// One partition of the lock table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PartitionHealth {
+    /// The schema that holds its tables.
+    pub schema: String,
+    /// On Citus, the host and port of the node that has it.
+    pub node: Option<String>,
+    /// Its rows held, if it answered.
+    pub locks: Option<u64>,
+    /// Why it did not answer.
+    pub error: Option<String>,
 }

@@ -7,12 +7,13 @@
 //!
 //! The three parts share two things: each request's [`ticket`], which says where in its life the
 //! request is, and the [`holders`] of the rows that requests wait for. [`route`] says which way a
-//! request travels.
+//! request travels. Each partition of the table has a backlog of its own, behind the [`fanout`].
 //!
 //! Nothing here grants or refuses a row from memory. What is believed about holders only chooses
 //! what to ask the table next, so a wrong belief costs time and never exclusion.
 
 mod backlog;
+mod fanout;
 mod holders;
 mod ledger;
 mod messages;
@@ -20,7 +21,8 @@ mod queue;
 mod route;
 mod ticket;
 
-pub(crate) use backlog::{Backlog, Batch, Work};
+pub(crate) use backlog::Work;
+pub(crate) use fanout::{Departure, Fanout};
 pub(crate) use holders::Holders;
 pub(crate) use ledger::Ledger;
 pub(crate) use messages::{Command, Effect, Job, Notice};

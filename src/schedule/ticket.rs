@@ -80,12 +80,23 @@ struct State {
     reply: Reply,
     /// `None` for a request that nobody awaits.
     caller: Option<Box<dyn Caller>>,
+    /// Its writes that are at the database. There is at most one for each partition.
+    attempts_in_flight: usize,
     /// It has met another xid's lock or someone's open transaction, so it may take long.
     has_been_blocked: bool,
     /// An attempt has committed, or its reply was lost and no later one has shown how things stand.
     may_have_committed: bool,
     /// Why its last attempt failed, for the answer when time runs out.
     last_failure: Option<String>,
+}
+
+impl State {
+    fn end_attempt(&mut self) {
+        self.attempts_in_flight = self.attempts_in_flight.saturating_sub(1);
+        if self.attempts_in_flight == 0 {
+            self.phase = Phase::Dispatched;
+        }
+    }
 }
 
 impl Ticket {
@@ -99,6 +110,7 @@ impl Ticket {
             phase: Phase::HeldBack,
             reply: Reply::Owed,
             caller,
+            attempts_in_flight: 0,
             has_been_blocked: false,
             may_have_committed: false,
             last_failure: None,
@@ -145,17 +157,23 @@ impl Ticket {
         self.state().has_been_blocked = true;
     }
 
+    pub fn attempt_sent(&self) {
+        let mut state = self.state();
+        state.phase = Phase::Sent;
+        state.attempts_in_flight += 1;
+    }
+
     /// Its write has come back with the answer.
     pub fn attempt_decided(&self) {
         let mut state = self.state();
-        state.phase = Phase::Dispatched;
+        state.end_attempt();
         state.may_have_committed = true;
     }
 
     /// The table has refused the acquire, so no earlier attempt stands either.
     pub fn attempt_refused(&self) {
         let mut state = self.state();
-        state.phase = Phase::Dispatched;
+        state.end_attempt();
         state.may_have_committed = false;
         state.last_failure = None;
     }
@@ -166,7 +184,7 @@ impl Ticket {
         if state.phase == Phase::Sent && failure.kind == FailureKind::Lost {
             state.may_have_committed = true;
         }
-        state.phase = Phase::Dispatched;
+        state.end_attempt();
         state.last_failure =
             (failure.kind != FailureKind::TooManyRows).then(|| failure.to_string());
     }

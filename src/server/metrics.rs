@@ -185,6 +185,9 @@ fn encode_stats(encoder: &mut DescriptorEncoder<'_>, stats: &Stats) -> fmt::Resu
 }
 
 fn encode_health(encoder: &mut DescriptorEncoder<'_>, health: &Health) -> fmt::Result {
+    let down = health.partitions.iter().filter(|partition| partition.error.is_some()).count();
+    let help = "Partitions that did not answer. The table's other gauges leave them out.";
+    gauge(encoder, "partitions_down", help, down as f64)?;
     let seconds = |age: Option<Duration>| age.unwrap_or_default().as_secs_f64();
     [
         ("locks", "Rows held, through any coordinator of the table.", health.locks as f64),

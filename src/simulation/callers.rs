@@ -136,7 +136,8 @@ impl Callers {
             83..87 => Request::ReleaseTransaction(ReleaseTransaction::new(xid)),
             _ => {
                 self.xids[slot] = self.fresh_xid();
-                Request::ReleaseTransaction(ReleaseTransaction { xid, close: rng.random() })
+                let release = ReleaseTransaction::new(xid);
+                Request::ReleaseTransaction(if rng.random() { release.close() } else { release })
             }
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use super::callers::{Call, RESOURCES};
 use crate::{
     model::{Failure, KeyMode, Limits, News, Outcome, Post, Resource, Row, Xid},
-    schedule::{Backlog, Batch, Command, Effect, Holders, Job, Ledger, Notice, Queue},
+    schedule::{Command, Departure, Effect, Fanout, Holders, Job, Ledger, Notice, Queue},
 };
 
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ enum ToQueue {
 
 /// A batch between the backlog and the table.
 pub struct Flight {
-    pub batch: Batch<Sender>,
+    pub batch: Departure<Sender>,
     /// What the store has made of it, while that is on its way back.
     pub result: Option<Result<Vec<Outcome>, Failure>>,
 }
@@ -61,14 +61,14 @@ pub struct Coordinator {
     ledger_mail: VecDeque<ToLedger>,
     next_tick: Instant,
     queues: Vec<(Resource, Queue, VecDeque<ToQueue>)>,
-    backlog: Backlog<Sender>,
+    backlog: Fanout<Sender>,
     backlog_mail: VecDeque<(Vec<Job>, Sender)>,
     /// The number of each call that it has admitted. A ticket's id is its place here, from 1.
     calls: Vec<usize>,
 }
 
 impl Coordinator {
-    pub fn new(id: i64, writers: usize, now: Instant) -> Self {
+    pub fn new(id: i64, partitions: usize, writers: usize, now: Instant) -> Self {
         let limits = Limits { request_timeout: REQUEST_TIMEOUT, ..Limits::default() };
         let holders = Holders::default();
         let queue = |name: &str| {
@@ -84,7 +84,7 @@ impl Coordinator {
             ledger_mail: VecDeque::new(),
             next_tick: now,
             queues: RESOURCES.map(queue).into(),
-            backlog: Backlog::new(writers),
+            backlog: Fanout::new(partitions, writers),
             backlog_mail: VecDeque::new(),
             calls: vec![],
             holders,

@@ -9,7 +9,8 @@ use std::{
 use super::{
     callers::Call,
     coordinator::REQUEST_TIMEOUT,
-    table::{Key, Table, covers, key},
+    partitioned::Partitioned,
+    table::{Key, covers, key},
 };
 use crate::{
     model::{Answer, Edge, Error, Lock, Request, Status, Xid},
@@ -36,7 +37,7 @@ type Wait = (Xid, Key, Xid);
 pub struct Scene {
     pub now: Instant,
     pub step: usize,
-    pub table: Table,
+    pub table: Partitioned,
     pub calls: Vec<Call>,
     /// The xids whose leases have lapsed.
     pub expired: BTreeSet<Xid>,
@@ -45,8 +46,8 @@ pub struct Scene {
 }
 
 impl Scene {
-    pub fn new(now: Instant) -> Self {
-        let (table, calls, expired) = Default::default();
+    pub fn new(now: Instant, partitions: usize) -> Self {
+        let (table, (calls, expired)) = (Partitioned::new(partitions), Default::default());
         Self { now, step: 0, table, calls, expired, is_disturbed: false }
     }
 
@@ -91,7 +92,7 @@ impl Promises {
     /// Returns the numbers of the calls that have been answered in this step.
     pub fn check(&mut self, scene: &mut Scene, is_quiet: bool) -> Vec<usize> {
         self.arrival_order(scene);
-        for (key, hold) in &scene.table.rows {
+        for (key, hold) in scene.table.rows() {
             self.last_held.insert((key.clone(), hold.xid.clone()), scene.step);
         }
         let mut answered = vec![];
@@ -128,7 +129,7 @@ impl Promises {
     /// Nobody gains a row while an acquire that wants only that row has waited in the same
     /// coordinator since before they came.
     fn arrival_order(&self, scene: &mut Scene) {
-        for (key, number) in mem::take(&mut scene.table.gained) {
+        for (key, number) in scene.table.take_gained() {
             let Some(winner) = scene.calls.get(number) else { continue };
             // A queue that has not yet heard of the release takes this for re-entry.
             if self.last_held.contains_key(&(key.clone(), winner.xid().unwrap().clone())) {
@@ -165,9 +166,14 @@ impl Promises {
             assert!(scene.now >= call.arrived + call.request.wait(), "call {number} gave up early");
         }
         match answer {
-            Err(Error::Deadlock { cycle }) => self.cycle_has_stood(call, cycle),
+            Ok(Answer::Marked) => {
+                let mut own = scene.table.rows().filter(|(_, hold)| Some(&hold.xid) == call.xid());
+                let is_marked = own.all(|(_, hold)| hold.status == Status::Rollbacking);
+                assert!(is_marked, "call {number} was confirmed, and has not marked every row");
+            }
+            Err(Error::Deadlock { cycle }) => self.cycle_has_stood(scene, call, cycle),
             Err(Error::Closed { xid, .. }) => {
-                assert!(scene.table.closed.contains_key(xid), "call {number} is not closed");
+                assert!(scene.table.is_closed(xid), "call {number} is not closed");
             }
             Err(Error::Cancelled) if !call.mailbox.has_gone() => {
                 let cancels = |later: &Call| later.request.cancels(&call.request);
@@ -178,8 +184,9 @@ impl Promises {
         }
     }
 
-    /// No victim without a cycle, all of whose edges stood at one moment of its wait.
-    fn cycle_has_stood(&self, victim: &Call, cycle: &[Edge]) {
+    /// No victim without a cycle, all of whose edges stood at one moment of its wait. Partitions
+    /// share no snapshot, so there each edge has a moment of its own.
+    fn cycle_has_stood(&self, scene: &Scene, victim: &Call, cycle: &[Edge]) {
         let wait = |edge: &Edge| {
             let key = key(&edge.resource_id, &edge.table, &edge.pk);
             (edge.waiter.clone().unwrap(), key, edge.holder.clone())
@@ -188,9 +195,12 @@ impl Promises {
         assert!(Some(&cycle[0].0) == victim.xid() && victim.keys.contains(&cycle[0].1));
         let leads_on = |place: usize| cycle[place].2 == cycle[(place + 1) % cycle.len()].0;
         assert!((0..cycle.len()).all(leads_on), "{cycle:?} is open");
-        let mut moments = self.waits_seen.iter().filter(|(step, _)| *step >= victim.arrived_step);
-        let has_stood = moments.any(|(_, waits)| cycle.iter().all(|edge| waits.contains(edge)));
-        assert!(has_stood, "{cycle:?} never stood");
+        let moments = self.waits_seen.iter().filter(|(step, _)| *step >= victim.arrived_step);
+        let has_stood = |edges: &[Wait]| {
+            moments.clone().any(|(_, waits)| edges.iter().all(|edge| waits.contains(edge)))
+        };
+        let at_once = if scene.table.partitions.len() == 1 { cycle.len() } else { 1 };
+        assert!(cycle.chunks(at_once).all(has_stood), "{cycle:?} never stood");
     }
 
     /// Once all is quiet, no waiter sleeps on free rows or behind a rollback, and no cycle stands.
@@ -262,7 +272,7 @@ fn exclusion(scene: &Scene) {
             continue;
         };
         for key in &call.keys {
-            let has_it = scene.table.rows.get(key).is_some_and(|hold| hold.xid == acquire.xid);
+            let has_it = scene.table.hold(key).is_some_and(|hold| hold.xid == acquire.xid);
             let lets_go = |later: &Call| covers(&later.request, key, acquire.branch_id);
             let has_ended = || {
                 scene.expired.contains(&acquire.xid) || scene.later_of_same_xid(number).any(lets_go)
@@ -277,7 +287,7 @@ fn exclusion(scene: &Scene) {
 
 /// All or nothing, and order: no row is left by a refused acquire, or by one that was released.
 fn no_row_without_a_grant(scene: &Scene) {
-    for (key, hold) in &scene.table.rows {
+    for (key, hold) in scene.table.rows() {
         for (&branch, &number) in hold.branches.iter().filter(|&(_, &number)| number != FOREIGN) {
             let answer = &scene.calls[number].answer;
             let may_hold = matches!(answer, None | Some(Ok(_) | Err(Error::OutcomeUnknown { .. })));

@@ -22,12 +22,15 @@ use super::{
 use crate::{
     model::{
         Acquire, Failure, FailureKind, MarkRollbacking, Outcome, POST_LIFETIME, ReleaseTransaction,
-        Request, Write, Xid,
+        Request, Write, Xid, partition_of,
     },
     schedule::Work,
 };
 
 const CALLS: usize = 60;
+
+/// One for each of the two resources.
+const PARTITIONS: usize = 2;
 
 const FAILURES: [FailureKind; 6] = [
     FailureKind::Stalled,
@@ -55,17 +58,24 @@ pub struct World {
     traces: bool,
 }
 
+#[test]
+fn the_resources_are_in_different_partitions() {
+    let [one, other] = RESOURCES.map(|name| partition_of(&name.parse().unwrap(), PARTITIONS));
+    assert_ne!(one, other);
+}
+
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let now = Instant::now();
         let count = *[1, 2, 3].choose(&mut rng).unwrap();
+        let partitions = *[1, 1, PARTITIONS].choose(&mut rng).unwrap();
         Self {
-            scene: Scene::new(now),
+            scene: Scene::new(now, partitions),
             promises: Promises::default(),
             callers: Callers::new(&mut rng),
             coordinators: (0..count)
-                .map(|id| Coordinator::new(id, rng.random_range(1..=3), now))
+                .map(|id| Coordinator::new(id, partitions, rng.random_range(1..=3), now))
                 .collect(),
             last_coordinator: count,
             board: Board::new(now),
@@ -133,7 +143,9 @@ impl World {
     /// The others go on seeing the old one's last bulletin, whose cycles can hide real ones.
     fn replace(&mut self, at: usize) {
         self.last_coordinator += 1;
-        self.coordinators[at] = Coordinator::new(self.last_coordinator, 2, self.scene.now);
+        let partitions = self.scene.table.partitions.len();
+        self.coordinators[at] =
+            Coordinator::new(self.last_coordinator, partitions, 2, self.scene.now);
         self.promises.excuse_cycles_until(self.scene.now + POST_LIFETIME);
     }
 
@@ -199,10 +211,13 @@ impl World {
                     Event::WokeOthers => wake_ups += 1,
                 }
             }
-            let work: Vec<_> =
-                coordinator.flights.iter().map(|flight| flight.batch.work()).collect();
-            for newest in work.len() - departures..work.len() {
-                promises::check_departure(&self.scene.calls, &work[newest], &work[..newest]);
+            let flights = &coordinator.flights;
+            for newest in flights.len() - departures..flights.len() {
+                let batch = &flights[newest].batch;
+                let earlier = flights[..newest].iter().map(|flight| &flight.batch);
+                let to_same_partition = earlier.filter(|other| other.partition == batch.partition);
+                let in_flight: Vec<_> = to_same_partition.map(|other| other.work()).collect();
+                promises::check_departure(&self.scene.calls, &batch.work(), &in_flight);
             }
         }
         for _ in 0..wake_ups {
@@ -260,7 +275,7 @@ impl World {
 
     /// A lease lapses, and this coordinator's Janitor is the one that ends it.
     fn expire(&mut self, at: usize) {
-        let Some(xid) = self.scene.table.leases.iter().choose(&mut self.rng).cloned() else {
+        let Some(xid) = self.scene.table.leases().choose(&mut self.rng).cloned() else {
             return;
         };
         self.trace(format_args!("coordinator {at} expires {xid}"));
@@ -298,35 +313,38 @@ impl World {
         if flight.result.is_some() {
             return self.coordinators[at].land(flight, self.scene.now);
         }
-        let result = self.send(&flight.batch.work());
+        let result = self.send(flight.batch.partition, &flight.batch.work());
         self.trace(format_args!("at {at}: {:?}\n         -> {result:?}", flight.batch.work()));
         flight.result = Some(result);
         self.coordinators[at].flights.push(flight);
     }
 
-    fn send(&mut self, work: &Work<'_>) -> Result<Vec<Outcome>, Failure> {
+    fn send(&mut self, partition: usize, work: &Work<'_>) -> Result<Vec<Outcome>, Failure> {
         if !self.chance(self.faults) {
-            return Ok(self.commit(work));
+            return Ok(self.commit(partition, work));
         }
         self.scene.is_disturbed = true;
         let kind = *FAILURES.choose(&mut self.rng).unwrap();
         if kind == FailureKind::Lost && self.chance(700) {
-            self.commit(work);
+            self.commit(partition, work);
         }
         Err(kind.because("a fault"))
     }
 
-    fn commit(&mut self, work: &Work<'_>) -> Vec<Outcome> {
+    fn commit(&mut self, partition: usize, work: &Work<'_>) -> Vec<Outcome> {
         let writes = match work {
             Work::Writes(writes) => writes,
             Work::Looks(looks) => {
                 self.promises.note_look(&self.scene);
-                return looks.iter().map(|look| self.scene.table.look(look)).collect();
+                return looks
+                    .iter()
+                    .map(|look| self.scene.table.partitions[partition].look(look))
+                    .collect();
             }
         };
         let Scene { table, is_disturbed, .. } = &mut self.scene;
         *is_disturbed |= self.coordinators.len() > 1;
-        table.write(writes, |write| {
+        table.partitions[partition].write(writes, |write| {
             let interferes = self.rng.random_ratio(2 * self.rivalry, 1000);
             *is_disturbed |= interferes;
             let outcome = if write.gives_way { Outcome::GaveWay } else { Outcome::Missed };
@@ -338,7 +356,7 @@ impl World {
     fn foreign_write(&mut self) {
         let xid: Xid = format!("rival{}", self.rng.random_range(0..2)).parse().unwrap();
         let (resource, rows) = self.callers.rows(&mut self.rng);
-        let table: &mut Table = &mut self.scene.table;
+        let table: &mut Table = self.scene.table.partition_for(&resource);
         table.closed.remove(&xid);
         let request = match self.rng.random_range(0..10) {
             0..5 => Request::Acquire(

@@ -19,9 +19,10 @@ use tokio_postgres::{
 };
 
 use super::{
+    citus,
     connect::{Canceller, Link, Socket},
     error::{classify, describe},
-    sql::{FORMAT_VERSION, Sql},
+    sql::Sql,
 };
 use crate::model::{Failure, FailureKind, KeyMode};
 
@@ -144,7 +145,9 @@ impl Connection {
         let found = &self.cancellable().query(&session.sql.open_session, arguments).await?[0];
 
         let (version, key_mode): (i32, &str) = (found.get("version"), found.get("key_mode"));
-        if version != FORMAT_VERSION || key_mode != session.key_mode.to_string() {
+        if version != session.sql.names.layout.format_version()
+            || key_mode != session.key_mode.to_string()
+        {
             return Err(FailureKind::Rejected.because(format!(
                 "the table is now format {version} in key mode {key_mode}; restart this coordinator"
             )));
@@ -188,8 +191,10 @@ impl Connection {
         sql: &str,
         arguments: &Arguments<'_>,
     ) -> Result<Vec<Row>, Failure> {
-        let Backend::Pooled { origin } = self.backend else {
-            return self.query_bare(sql, arguments).await;
+        let origin = match self.backend {
+            // Inside `BEGIN`, Citus would commit on the worker apart, and only warn if that failed.
+            Backend::Pooled { origin } if !self.sql.names.is_on_a_worker() => origin,
+            _ => return self.query_bare(sql, arguments).await,
         };
         self.state = State::Busy;
         let client = &self.client;
@@ -230,8 +235,8 @@ impl Connection {
             }
             self.client.query(&prepared[sql], &values).await
         };
-        let result = run.await.map_err(classify);
-        self.conclude(result)
+        let result = run.await;
+        self.conclude(result.map_err(|error| self.classify(error)))
     }
 
     /// Runs a statement with no `BEGIN` before it, as `VACUUM` demands.
@@ -242,7 +247,15 @@ impl Connection {
     ) -> Result<Vec<Row>, Failure> {
         self.state = State::Busy;
         let result = self.client.query_typed(sql, arguments).await;
-        self.conclude(result.map_err(classify))
+        self.conclude(result.map_err(|error| self.classify(error)))
+    }
+
+    fn classify(&self, error: tokio_postgres::Error) -> Failure {
+        let is_on_a_worker = self.sql.names.is_on_a_worker();
+        if is_on_a_worker && !error.as_db_error().is_some_and(citus::proves_rollback) {
+            return FailureKind::Lost.because(describe(&error));
+        }
+        classify(error)
     }
 
     fn conclude(&mut self, result: Result<Vec<Row>, Failure>) -> Result<Vec<Row>, Failure> {
@@ -279,7 +292,10 @@ async fn drive(mut socket: Socket, unasked: Arc<Unasked>) {
         match message {
             // With this warning PostgreSQL reports a commit as done after its wait for the standby
             // was cancelled. The text depends on the server's language, and the routine does not.
-            AsyncMessage::Notice(notice) if notice.routine() == Some("SyncRepWaitForLSN") => {
+            AsyncMessage::Notice(notice)
+                if notice.routine() == Some("SyncRepWaitForLSN")
+                    || citus::may_be_unconfirmed_commit(&notice) =>
+            {
                 unasked.is_unconfirmed.store(true, Relaxed);
             }
             AsyncMessage::Notification(notification) => {

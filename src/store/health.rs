@@ -98,6 +98,7 @@ impl Monitor {
             fsync: table.get("fsync"),
             full_page_writes: table.get("full_page_writes"),
             synchronous_commit: table.get("synchronous_commit"),
+            partitions: vec![],
         })
     }
 

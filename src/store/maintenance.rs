@@ -8,13 +8,13 @@ use super::{connection::Arguments, pool::Pool, sql::Sql, values::millis};
 use crate::model::{Failure, FailureKind, Shown, Xid, mask};
 
 /// The xids of one sweep: each takes a slot in PostgreSQL's shared table of locks.
-const SWEEP_XIDS: i32 = 256;
+pub(super) const SWEEP_XIDS: i32 = 256;
 
 /// The rows after which a sweep takes on no further xid: a fraction of a second.
-const SWEEP_ROWS: i64 = 20_000;
+pub(super) const SWEEP_ROWS: i64 = 20_000;
 
 /// Giving up on a sweep rolls it back, and the next would meet the same work.
-const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const SWEEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 const VACUUM_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -36,6 +36,18 @@ pub(crate) struct Sweep {
     pub leases: usize,
 }
 
+impl Sweep {
+    /// What `end_leases` has returned.
+    pub(super) fn from_rows(rows: &[Row]) -> Result<Self, Failure> {
+        if let Some(error) = rows.iter().find_map(|row| row.get::<_, Option<&str>>("error")) {
+            return Err(FailureKind::Rejected.because(Shown(&mask(error)).to_string()));
+        }
+        let evicted = rows.iter().filter(|row| row.get("evicted"));
+        let expired = evicted.map(|row| Xid::stored(row.get("lapsed"))).collect();
+        Ok(Self { expired, leases: rows.len() })
+    }
+}
+
 impl Maintenance {
     pub(super) fn new(pool: Pool, sql: Arc<Sql>, request_timeout: Duration) -> Self {
         Self { pool, sql, request_timeout }
@@ -53,13 +65,7 @@ impl Maintenance {
             (&SWEEP_ROWS, Type::INT8),
         ];
         let timeout = SWEEP_TIMEOUT.max(self.request_timeout);
-        let rows = self.query(&self.sql.expire, arguments, timeout).await?;
-        if let Some(error) = rows.iter().find_map(|row| row.get::<_, Option<&str>>("error")) {
-            return Err(FailureKind::Rejected.because(Shown(&mask(error)).to_string()));
-        }
-        let evicted = rows.iter().filter(|row| row.get("evicted"));
-        let expired = evicted.map(|row| Xid::stored(row.get("lapsed"))).collect();
-        Ok(Sweep { expired, leases: rows.len() })
+        Sweep::from_rows(&self.query(&self.sql.expire, arguments, timeout).await?)
     }
 
     /// Deletes old closures, audit entries, claims and sessions. Returns whether more may be due.
@@ -81,7 +87,7 @@ impl Maintenance {
         self.pool.allow_up_to(VACUUM_TIMEOUT, run).await.map(drop)
     }
 
-    async fn query(
+    pub(super) async fn query(
         &self,
         sql: &str,
         arguments: &Arguments<'_>,

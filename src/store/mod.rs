@@ -1,6 +1,7 @@
 //! PostgreSQL: a batch goes in, and its outcomes come out.
 
 mod batch;
+mod citus;
 mod connect;
 mod connection;
 mod cursor;
@@ -9,88 +10,98 @@ mod health;
 mod listing;
 mod maintenance;
 mod migration;
+mod names;
+mod partitions;
 mod peers;
 mod pool;
 mod reader;
 mod sql;
+mod table;
 mod values;
 mod waits;
 
-use std::sync::Arc;
+use std::{iter, sync::Arc, time::Duration};
 
 #[cfg(feature = "cli")]
 pub use connect::RawManager;
+use futures_util::future::join_all;
 pub use migration::Migration;
 pub(crate) use peers::KEPT_DEADLOCKS;
 
 use self::{
-    batch::Batches,
-    connect::Address,
-    connection::{Identity, Session},
-    cursor::Cursors,
-    health::Monitor,
-    listing::Listings,
-    maintenance::Maintenance,
-    peers::Board,
-    pool::Pool,
-    reader::Reader,
-    sql::Sql,
-    waits::Waits,
+    connect::Address, connection::Identity, cursor::Cursors, listing::Listings, names::Layout,
+    partitions::Partitions, peers::Board, table::Table, waits::Waits,
 };
 use crate::{
     config::Config,
-    model::{KeyMode, SetupError},
+    model::{Error, Failure, Health, KeyMode, SetupError},
 };
-
-/// Connections beside those of the writers and the listings: two each for checks, large batches and
-/// stalled ones, three each for the Janitor and the Liaison, and one for readiness. None is opened
-/// before it is needed.
-const OTHER_CONNECTIONS: usize = 13;
 
 /// The lock table, as one coordinator sees it.
 pub(crate) struct Store {
     pub key_mode: KeyMode,
     pub identity: Identity,
-    pub batches: Batches,
+    pub partitions: Partitions,
     pub listings: Listings,
-    pub maintenance: Maintenance,
-    pub monitor: Monitor,
     pub board: Board,
     pub waits: Waits,
-    pool: Pool,
+    /// The table that the settings name. Unless it is partitioned, it is also the one partition.
+    home: Arc<Table>,
 }
 
 impl Store {
     /// Connects, and creates or upgrades the tables and functions if need be.
     pub async fn open(config: &Config) -> Result<Self, SetupError> {
         config.validate()?;
-        let address = Address::parse(&config.database_url)?;
-        let sql = Arc::new(Sql::new(config));
-        let meta = migration::prepare(&address, &sql.names, config.key_mode).await?;
-        let key_mode = meta.key_mode;
-        let size = config.writers + reader::CONNECTIONS + OTHER_CONNECTIONS;
-        let identity = Identity::new();
-        let session = Session::new(sql.clone(), key_mode, identity.id);
-        let pool = Pool::open(address, session, size).await?;
-        let timeout = config.limits.request_timeout;
-        let reader = Arc::new(Reader::new(pool.clone(), sql.clone(), &config.limits));
+        let address = Arc::new(Address::parse(&config.database_url)?);
+        let meta = migration::prepare(&address, config).await?;
+        let (key_mode, identity) = (meta.key_mode, Identity::new());
+        let table =
+            |names| Arc::new(Table::new(address.clone(), names, key_mode, identity.id, config));
+        let home = table(meta.names.clone());
+        // A partition that is down does not keep a coordinator from serving the others.
+        home.pool.open().await?;
+        let partitions = match meta.names.layout {
+            Layout::Whole => vec![home.clone()],
+            Layout::Partitioned { .. } => meta.names.partitions().into_iter().map(table).collect(),
+        };
+        let Table { pool, reader, sql, .. } = &*home;
         let cursors = Cursors::new(&meta.cursor_key)?;
         Ok(Self {
             key_mode,
-            batches: Batches::new(pool.clone(), sql.clone(), timeout),
+            partitions: Partitions(partitions),
             listings: Listings::new(reader.clone(), sql.clone(), cursors, key_mode),
-            maintenance: Maintenance::new(pool.clone(), sql.clone(), timeout),
             board: Board::new(pool.clone(), sql.clone(), identity.clone()),
             waits: Waits::new(reader.clone(), sql.clone(), identity.id),
-            monitor: Monitor::new(reader, sql),
             identity,
-            pool,
+            home,
         })
+    }
+
+    /// Dropping the future changes nothing.
+    pub async fn health(&self) -> Result<Health, Error> {
+        self.partitions.health(&self.home).await
+    }
+
+    /// Deletes old closures, audit entries, claims and sessions. Returns whether more may be due.
+    pub async fn forget(&self, closures: Duration, audit: Duration) -> Result<bool, Failure> {
+        let answers =
+            join_all(self.tables().map(|table| table.maintenance.forget(closures, audit))).await;
+        if answers.contains(&Ok(true)) {
+            return Ok(true);
+        }
+        answers.into_iter().find(Result::is_err).unwrap_or(Ok(false))
     }
 
     /// How many connections are open, and how many of them idle.
     pub fn connection_counts(&self) -> (usize, usize) {
-        self.pool.counts()
+        let counts = self.tables().map(|table| table.pool.counts());
+        counts.fold((0, 0), |(open, idle), counts| (open + counts.0, idle + counts.1))
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        let others = self.partitions.0.iter().filter(|table| !Arc::ptr_eq(table, &self.home));
+        iter::once(&self.home).chain(others)
     }
 }
 

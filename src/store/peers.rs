@@ -17,7 +17,7 @@ use crate::model::{
 };
 
 /// Each of these statements takes about a millisecond.
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many deadlocks the table keeps.
 pub(crate) const KEPT_DEADLOCKS: usize = 100;
@@ -70,18 +70,6 @@ impl Board {
             }
         }
         Ok(news)
-    }
-
-    /// Gives up our claims on the `unwanted` rows, and wakes the coordinators whose rows have changed.
-    pub async fn wake_others(&self, unwanted: &[(Resource, Row)]) -> Result<(), Failure> {
-        let row_key = |(resource, row): &(Resource, Row)| {
-            [resource.unmasked(), &row.table, &row.pk].join(SEPARATOR)
-        };
-        let row_keys: Vec<String> = unwanted.iter().map(row_key).collect();
-        let row_keys = Some(row_keys).filter(|row_keys| !row_keys.is_empty());
-        let arguments: &Arguments =
-            &[(&self.identity.id, Type::INT8), (&row_keys, Type::TEXT_ARRAY)];
-        self.query(&self.sql.wake, arguments).await.map(drop)
     }
 
     /// Calls `on_wake_up` for each row that another coordinator reports, until the connection is

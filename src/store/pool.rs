@@ -29,7 +29,8 @@ pub(super) struct Pool {
 }
 
 impl Pool {
-    pub async fn open(address: Address, session: Session, size: usize) -> Result<Self, SetupError> {
+    /// It connects when it is first used.
+    pub fn new(address: Arc<Address>, session: Session, size: usize) -> Self {
         let connector = Connector(Arc::new(Shared {
             address,
             session,
@@ -45,8 +46,13 @@ impl Pool {
             .retry_connection(false)
             .connection_timeout(CHECK_OUT_STEP)
             .build_unchecked(connector.clone());
-        drop(pool.add(connector.connect().await?));
-        Ok(Self { pool, connector })
+        Self { pool, connector }
+    }
+
+    /// Makes the first connection.
+    pub async fn open(&self) -> Result<(), SetupError> {
+        drop(self.pool.add(self.connect().await?));
+        Ok(())
     }
 
     /// A connection, or why there is none within `patience`.
@@ -136,7 +142,7 @@ fn no_answer(patience: Duration) -> Failure {
 pub(super) struct Connector(Arc<Shared>);
 
 struct Shared {
-    address: Address,
+    address: Arc<Address>,
     session: Session,
     /// Connections from before this moment are not used again.
     valid_from: Mutex<Instant>,

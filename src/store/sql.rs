@@ -1,19 +1,13 @@
-//! The files in `sql/`, with this table's names filled in.
+//! The files in `sql/`, with one table's names filled in.
 
-use regex_lite::{Captures, Regex};
-use ring::digest::{SHA256, digest};
-
-use crate::config::Config;
+use super::names::{Layout, Names};
 
 macro_rules! sql_file {
     ($folder:literal, $name:tt) => {
-        include_str!(concat!("../../sql/", $folder, "/", stringify!($name), ".sql"))
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/", $folder, "/", stringify!($name), ".sql"))
     };
 }
 pub(super) use sql_file;
-
-/// The oldest format that can use the tables as this release leaves them.
-pub(super) const FORMAT_VERSION: i32 = 1;
 
 /// This release's stored functions, each after those that it names.
 pub(super) const FUNCTIONS: &str = concat!(
@@ -25,10 +19,16 @@ pub(super) const FUNCTIONS: &str = concat!(
     sql_file!("functions", apply),
     sql_file!("functions", look),
     sql_file!("functions", ready),
+    sql_file!("functions", leases),
     sql_file!("functions", janitor),
+    sql_file!("functions", health),
     sql_file!("functions", wake),
     sql_file!("functions", peers),
+    sql_file!("functions", partitions),
 );
+
+/// What a partition on Citus has besides, or instead.
+pub(super) const CITUS_FUNCTIONS: &str = sql_file!("citus", functions);
 
 macro_rules! statements {
     ($($name:ident),*) => {
@@ -39,9 +39,8 @@ macro_rules! statements {
         }
 
         impl Sql {
-            pub fn new(config: &Config) -> Self {
-                let names = Names::new(config);
-                Self { $($name: names.fill(&with_parts(sql_file!("statements", $name))),)* names }
+            fn of_one_table(names: Names) -> Self {
+                Self { $($name: statement(sql_file!("statements", $name), &names),)* names }
             }
         }
     };
@@ -51,9 +50,14 @@ statements!(
     apply,
     census,
     configure,
+    drop_leases,
+    due,
+    end_leases,
     end_session,
     exchange,
     expire,
+    extend_leases,
+    follow,
     forget,
     health,
     is_direct,
@@ -69,53 +73,59 @@ statements!(
     record_deadlocks,
     require_origin,
     resources,
+    set_followed,
+    standings,
     try_locking,
+    unfollowed,
     vacuum,
     vacuum_blocker,
     wake
 );
 
-/// Fills in the parts that several statements share.
-fn with_parts(statement: &str) -> String {
-    statement
+impl Sql {
+    pub fn new(names: Names) -> Self {
+        let sql = Self::of_one_table(names);
+        let names = &sql.names;
+        if names.layout == Layout::Whole || names.is_partition {
+            return sql;
+        }
+        // The home of a partitioned table lists what its partitions hold.
+        Self {
+            list_locks: merged(sql_file!("partitions", list_locks), names),
+            list_transactions: merged(sql_file!("partitions", list_transactions), names),
+            list_audit: merged(sql_file!("partitions", list_audit), names),
+            resources: merged(sql_file!("partitions", resources), names),
+            ..sql
+        }
+    }
+}
+
+/// Fills in the parts that several statements share, and then the names.
+fn statement(template: &str, names: &Names) -> String {
+    let routed = if names.is_on_a_worker() { sql_file!("citus", routed) } else { "" };
+    let whole = template
         .replace("{matches}", sql_file!("statements", matches))
         .replace("{marked_at}", sql_file!("statements", marked_at))
         .replace("{holder}", sql_file!("statements", holder))
+        .replace("{routed}", &routed.replace("{checks_origin}", "true"))
+        .replace("{routed_to_any_origin}", &routed.replace("{checks_origin}", "false"));
+    names.fill(&whole)
 }
 
-/// The schema and the table. [`Config`] has made sure that neither can end a quote.
-#[derive(Debug)]
-pub(super) struct Names {
-    pub schema: String,
-    pub table: String,
-    /// The name of this release's set of functions. It follows from their text, so two releases
-    /// whose functions differ never call each other's.
-    function_set: String,
-    placeholder: Regex,
-}
-
-impl Names {
-    pub fn new(config: &Config) -> Self {
-        let hash = digest(&SHA256, FUNCTIONS.as_bytes());
-        Self {
-            schema: config.schema.clone(),
-            table: config.table.clone(),
-            function_set: hash.as_ref()[..3].iter().map(|byte| format!("{byte:02x}")).collect(),
-            placeholder: Regex::new(r"\{(schema|table|name|fn|set)(\w*)\}")
-                .expect("the pattern is valid"),
-        }
+/// A statement in which each `{each_x}` stands for the union of the query `x` on all partitions.
+fn merged(template: &str, home: &Names) -> String {
+    let parts = [
+        ("{each_list_locks}", sql_file!("statements", list_locks)),
+        ("{each_resources}", sql_file!("statements", resources)),
+        ("{each_transaction_parts}", sql_file!("partitions", transaction_parts)),
+        ("{each_audit_heads}", sql_file!("partitions", audit_heads)),
+        ("{each_audit_parts}", sql_file!("partitions", audit_parts)),
+    ];
+    let mut whole = home.fill(template);
+    for (placeholder, part) in parts.into_iter().filter(|(name, _)| template.contains(name)) {
+        let queries: Vec<String> =
+            home.partitions().iter().map(|names| statement(part, names)).collect();
+        whole = whole.replace(placeholder, &format!("({})", queries.join(") UNION ALL (")));
     }
-
-    /// Replaces the placeholders that `sql/README.md` lists.
-    pub fn fill(&self, template: &str) -> String {
-        let Self { schema, table, function_set, placeholder } = self;
-        let name = |found: &Captures<'_>| match (&found[1], &found[2]) {
-            ("schema", _) => format!(r#""{schema}""#),
-            ("table", suffix) => format!(r#""{schema}"."{table}{suffix}""#),
-            ("fn", suffix) => format!(r#""{schema}"."{table}${function_set}{suffix}""#),
-            ("set", _) => function_set.clone(),
-            (_, suffix) => format!(r#""{table}{suffix}""#),
-        };
-        placeholder.replace_all(template, name).into_owned()
-    }
+    whole
 }

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 use tokio_postgres::{Row as DatabaseRow, types::Type};
 
 use super::{
-    batch::Batches,
     connection::Arguments,
+    partitions::Partitions,
     peers::{KEPT_DEADLOCKS, StoredEdge},
     reader::{Proof, Reader},
     sql::Sql,
@@ -15,6 +15,7 @@ use super::{
 };
 use crate::model::{
     Attempt, Deadlock, Edge, Error, Look, MAX_BATCH_ROWS, Outcome, Resource, Row, Wait, Xid,
+    partition_of,
 };
 
 const LOOK: Attempt =
@@ -32,11 +33,11 @@ impl Waits {
     }
 
     /// Dropping the future changes nothing.
-    pub async fn elsewhere(&self, batches: &Batches) -> Result<Vec<Wait>, Error> {
+    pub async fn elsewhere(&self, partitions: &Partitions) -> Result<Vec<Wait>, Error> {
         let arguments: &Arguments = &[(&self.coordinator, Type::INT8)];
         let waits = self.reader.read(&self.sql.list_waits, arguments, Proof::Needed).await?;
         // A hot row changes hands far too often for its holder to be published with each wait.
-        let holders = holders_of(waits.iter().flat_map(rows_of).collect(), batches).await?;
+        let holders = holders_of(waits.iter().flat_map(rows_of).collect(), partitions).await?;
         let mut masker = Masker::default();
         Ok(waits.iter().map(|wait| describe(wait, &holders, &mut masker)).collect())
     }
@@ -65,12 +66,16 @@ fn rows_of(wait: &DatabaseRow) -> Vec<(Resource, Row)> {
 
 async fn holders_of(
     rows: BTreeSet<(Resource, Row)>,
-    batches: &Batches,
+    partitions: &Partitions,
 ) -> Result<HashMap<(Resource, Row), Xid>, Error> {
     let mut holders = HashMap::default();
-    for rows in Vec::from_iter(rows).chunks(MAX_BATCH_ROWS) {
+    let mut rows = Vec::from_iter(rows);
+    let partition = |(resource, _): &(Resource, Row)| partition_of(resource, partitions.count());
+    rows.sort_by_cached_key(partition);
+    let by_partition = rows.chunk_by(|one, other| partition(one) == partition(other));
+    for rows in by_partition.flat_map(|rows| rows.chunks(MAX_BATCH_ROWS)) {
         let look = Look::at(rows.to_vec());
-        let outcomes = batches.look(&[&look], LOOK).await;
+        let outcomes = partitions.look(partition(&rows[0]), &[&look], LOOK).await;
         for outcome in outcomes.map_err(|failure| Error::unavailable(failure.cause))? {
             let Outcome::Seen(seen) = outcome else { continue };
             holders.extend(seen.into_iter().map(|held| (rows[held.index].clone(), held.lock.xid)));

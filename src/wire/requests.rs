@@ -216,6 +216,10 @@ impl From<&crate::Check> for Check {
 pub struct ReleaseBranch {
     xid: Xid,
     branch_id: Int64,
+    /// The caller's word that the xid has asked for rows in no other resources. On a partitioned
+    /// table, the request then goes only to their partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_ids: Option<Vec<Resource>>,
 }
 
 impl Body for ReleaseBranch {
@@ -223,13 +227,18 @@ impl Body for ReleaseBranch {
     type Request = crate::ReleaseBranch;
 
     fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
-        Ok(crate::ReleaseBranch::new(self.xid.0.parse()?, self.branch_id.0))
+        let request = crate::ReleaseBranch::new(self.xid.0.parse()?, self.branch_id.0);
+        Ok(request.resources(read_resources(self.resource_ids)?))
     }
 }
 
 impl From<&crate::ReleaseBranch> for ReleaseBranch {
     fn from(request: &crate::ReleaseBranch) -> Self {
-        Self { xid: Xid::from(&request.xid), branch_id: Int64(request.branch_id.into()) }
+        Self {
+            xid: Xid::from(&request.xid),
+            branch_id: Int64(request.branch_id.into()),
+            resource_ids: write_resources(&request.resources),
+        }
     }
 }
 
@@ -242,6 +251,10 @@ pub struct ReleaseTransaction {
     /// Also closes the xid, so that an acquire that arrives late is refused.
     #[cfg_attr(feature = "server", schema(value_type = Option<bool>))]
     close: Option<Flag>,
+    /// The caller's word that the xid has asked for rows in no other resources. On a partitioned
+    /// table, the request then goes only to their partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_ids: Option<Vec<Resource>>,
 }
 
 impl Body for ReleaseTransaction {
@@ -250,13 +263,18 @@ impl Body for ReleaseTransaction {
 
     fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
         let close = self.close.is_some_and(|flag| flag.0);
-        Ok(crate::ReleaseTransaction { xid: self.xid.0.parse()?, close })
+        let resources = read_resources(self.resource_ids)?;
+        Ok(crate::ReleaseTransaction { xid: self.xid.0.parse()?, close, resources })
     }
 }
 
 impl From<&crate::ReleaseTransaction> for ReleaseTransaction {
     fn from(request: &crate::ReleaseTransaction) -> Self {
-        Self { xid: Xid::from(&request.xid), close: Some(Flag(request.close)) }
+        Self {
+            xid: Xid::from(&request.xid),
+            close: Some(Flag(request.close)),
+            resource_ids: write_resources(&request.resources),
+        }
     }
 }
 
@@ -301,6 +319,10 @@ impl From<&crate::ReleaseRows> for ReleaseRows {
 #[serde(deny_unknown_fields)]
 pub struct MarkRollbacking {
     xid: Xid,
+    /// The caller's word that the xid has asked for rows in no other resources. On a partitioned
+    /// table, the request then goes only to their partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_ids: Option<Vec<Resource>>,
 }
 
 impl Body for MarkRollbacking {
@@ -308,13 +330,14 @@ impl Body for MarkRollbacking {
     type Request = crate::MarkRollbacking;
 
     fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
-        Ok(crate::MarkRollbacking::new(self.xid.0.parse()?))
+        let request = crate::MarkRollbacking::new(self.xid.0.parse()?);
+        Ok(request.resources(read_resources(self.resource_ids)?))
     }
 }
 
 impl From<&crate::MarkRollbacking> for MarkRollbacking {
     fn from(request: &crate::MarkRollbacking) -> Self {
-        Self { xid: Xid::from(&request.xid) }
+        Self { xid: Xid::from(&request.xid), resource_ids: write_resources(&request.resources) }
     }
 }
 
@@ -327,6 +350,10 @@ pub struct Renew {
     /// The lease will last at least this long from now.
     #[cfg_attr(feature = "server", schema(value_type = u64, minimum = 1, maximum = 31622400000_u64, example = 30000))]
     lease_ms: Millis,
+    /// The caller's word that the xid has asked for rows in no other resources. On a partitioned
+    /// table, the request then goes only to their partitions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_ids: Option<Vec<Resource>>,
 }
 
 impl Body for Renew {
@@ -334,13 +361,18 @@ impl Body for Renew {
     type Request = crate::Renew;
 
     fn into_request(self, _: usize) -> Result<Self::Request, Box<Refusal>> {
-        Ok(crate::Renew::new(self.xid.0.parse()?, self.lease_ms.into()))
+        let request = crate::Renew::new(self.xid.0.parse()?, self.lease_ms.into());
+        Ok(request.resources(read_resources(self.resource_ids)?))
     }
 }
 
 impl From<&crate::Renew> for Renew {
     fn from(request: &crate::Renew) -> Self {
-        Self { xid: Xid::from(&request.xid), lease_ms: request.lease.into() }
+        Self {
+            xid: Xid::from(&request.xid),
+            lease_ms: request.lease.into(),
+            resource_ids: write_resources(&request.resources),
+        }
     }
 }
 
@@ -378,4 +410,15 @@ impl From<&crate::ForceRelease> for ForceRelease {
     fn from(request: &crate::ForceRelease) -> Self {
         Self { xid: Xid::from(&request.xid), reason: request.reason.clone() }
     }
+}
+
+fn read_resources(ids: Option<Vec<Resource>>) -> Result<Vec<crate::Resource>, Box<Refusal>> {
+    let resources: Result<_, _> = ids.into_iter().flatten().map(|id| id.0.parse()).collect();
+    resources.map_err(|_: crate::Error| {
+        Refusal::invalid("resource_ids", "one of them could not be the `resource_id` of an acquire")
+    })
+}
+
+fn write_resources(resources: &[crate::Resource]) -> Option<Vec<Resource>> {
+    (!resources.is_empty()).then(|| resources.iter().map(Resource::from).collect())
 }

@@ -27,6 +27,7 @@ mod masking;
 mod model;
 mod neighbours;
 mod order;
+mod partitions;
 mod psql;
 mod races;
 mod replicas;

@@ -12,7 +12,7 @@ use tokio_postgres::{Client, error::SqlState};
 /// How long a test waits for something that must happen. Only a failing test uses it up.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// An empty schema, dropped with everything in it when this value is.
+/// An empty schema. When this value is dropped, so are the schema and those of its partitions.
 pub struct Database {
     url: String,
     schema: String,
@@ -68,7 +68,11 @@ impl Database {
         let remove = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
              WHERE application_name = '{0}' AND state <> 'idle';
-             DROP SCHEMA IF EXISTS {0} CASCADE",
+             DO $$ DECLARE v_schema name; BEGIN
+                 FOR v_schema IN SELECT nspname FROM pg_namespace WHERE starts_with(nspname, '{0}') LOOP
+                     EXECUTE format('DROP SCHEMA %I CASCADE', v_schema);
+                 END LOOP;
+             END $$",
             self.schema
         );
         loop {

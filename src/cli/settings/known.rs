@@ -17,6 +17,7 @@ const TABLE: &[Setting] = &[
     ("schema", "NAME", "The schema of the lock table [default: public]"),
     ("table", "NAME", "The name of the lock table [default: lock_table]"),
     ("key-mode", "MODE", "normalized or exact [default: the table's own; normalized for a new one]"),
+    ("partitions", "N", "The partitions of the lock table, fixed when it is created [default: the table's own; 1 for a new one]"),
 ];
 
 #[rustfmt::skip]

@@ -109,7 +109,7 @@ impl Settings {
         set! {
             parse::any::<String> => schema, table;
             parse::any => key_mode;
-            parse::count => max_rows, max_row_key_bytes, max_xid_bytes, writers;
+            parse::count => max_rows, max_row_key_bytes, max_xid_bytes, writers, partitions;
             parse::count => max_requests_in_flight, max_rows_in_flight;
             parse::duration => max_wait, request_timeout;
             parse::duration => closure_retention, audit_retention, lease_grace;

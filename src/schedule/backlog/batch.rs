@@ -7,7 +7,6 @@ use crate::{
     schedule::{
         messages::{Company, Job},
         route::{Lane, Route},
-        ticket::Phase,
     },
 };
 
@@ -76,7 +75,7 @@ impl<To> Batch<To> {
 
     pub(super) fn add(&mut self, entry: Entry<To>) {
         if let Some(ticket) = entry.job.writer() {
-            ticket.enter(Phase::Sent);
+            ticket.attempt_sent();
         }
         self.rows += entry.job.row_count();
         self.max_jobs = self.max_jobs.min(entry.max_batch);

@@ -4,7 +4,10 @@
 use super::batch::Entry;
 use crate::{
     model::{Error, Failure, FailureKind, Outcome},
-    schedule::route::{Lane, Route},
+    schedule::{
+        messages::Job,
+        route::{Lane, Route},
+    },
 };
 
 /// Splitting by eight finds the one job at fault in a full batch in three steps.
@@ -26,7 +29,11 @@ pub(super) fn after<To>(failure: &Failure, entry: &Entry<To>, batch_size: usize)
     let Some(ticket) = entry.job.ticket() else {
         return refuse(Error::unavailable(&failure.cause));
     };
-    let is_in_doubt = ticket.may_have_applied();
+    let is_in_doubt = match entry.job {
+        // What has become of it in other partitions says nothing about this one.
+        Job::Update(_) => entry.lost_replies > 0,
+        _ => ticket.may_have_applied(),
+    };
     match failure.kind {
         FailureKind::Unreachable if !is_in_doubt => refuse(Error::unavailable(&failure.cause)),
         FailureKind::Unreachable | FailureKind::Interrupted | FailureKind::Lost => {

@@ -5,6 +5,7 @@ mod outcomes;
 mod settle;
 
 use std::{
+    mem,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -16,7 +17,7 @@ use tokio_postgres::types::Type;
 
 use self::arguments::{LookArguments, WriteArguments};
 use super::{connection::Arguments, pool::Pool, sql::Sql};
-use crate::model::{Attempt, Error, Failure, FailureKind, Look, Outcome, Write};
+use crate::model::{Attempt, Error, Failure, FailureKind, Look, Outcome, Write, Xid};
 
 /// A plain insert is a fifth cheaper than one that skips taken rows, and wasted if it meets one. So
 /// it is tried only after this many batches in a row have met none.
@@ -28,6 +29,13 @@ const READY_TIMEOUT: Duration = Duration::from_secs(2);
 /// The trial's one row can still find room on a disk that is too full for callers' rows. So a
 /// coordinator is not ready for this long after it has met a full disk.
 const DISK_FULL_MEMORY: Duration = Duration::from_secs(5);
+
+pub(super) struct Written {
+    /// One for each write.
+    pub outcomes: Vec<Outcome>,
+    /// The leases that a partition has left without rows, each with its remaining time.
+    pub stranded_leases: Vec<(Xid, Duration)>,
+}
 
 pub(crate) struct Batches {
     pool: Pool,
@@ -54,15 +62,15 @@ impl Batches {
         }
     }
 
-    /// Commits the writes in one transaction, and returns an outcome for each.
+    /// Commits the writes in one transaction.
     ///
     /// After [`FailureKind::Lost`] that transaction has ended and cannot start later, however long
     /// the database had to be waited for. Dropping the future leaves that unsettled.
-    pub async fn write(
+    pub(super) async fn write(
         &self,
         writes: &[Write<'_>],
         attempt: Attempt,
-    ) -> Result<Vec<Outcome>, Failure> {
+    ) -> Result<Written, Failure> {
         let expects_free = self.calm_batches.load(Relaxed) >= CALM_BATCHES;
         let batch = WriteArguments::new(writes, attempt, expects_free);
         let rows = writes.iter().map(|write| write.request.row_count()).sum();
@@ -75,15 +83,16 @@ impl Batches {
         let reply = watch.apply(connection, &arguments, patience, self.request_timeout).await;
         let reply = reply.inspect_err(|failure| self.remember_if_disk_full(failure))?;
 
-        let verdicts = outcomes::Verdicts::read(&reply, &batch.rows);
+        let mut verdicts = outcomes::Verdicts::read(&reply, &batch.rows);
         if verdicts.is_contended {
             self.calm_batches.store(0, Relaxed);
         } else if batch.has_acquires() {
             self.calm_batches.fetch_add(1, Relaxed);
         }
+        let stranded_leases = mem::take(&mut verdicts.stranded_leases);
         let outcomes = verdicts.into_outcomes(writes);
         self.add_dead_rows(outcomes::dead_rows(writes, &outcomes));
-        Ok(outcomes)
+        Ok(Written { outcomes, stranded_leases })
     }
 
     /// Reads the holders for all of the looks in one snapshot. Dropping the future changes nothing.

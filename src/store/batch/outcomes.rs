@@ -1,5 +1,7 @@
 //! The rows that `apply` and `look` return, as an outcome for each request.
 
+use std::time::Duration;
+
 use foldhash::HashMap;
 use tokio_postgres::Row;
 
@@ -16,6 +18,8 @@ use crate::{
 pub(super) struct Verdicts<'a> {
     /// Whether the batch met a row that was taken.
     pub is_contended: bool,
+    /// The leases that a partition has left without rows, each with its remaining time.
+    pub stranded_leases: Vec<(Xid, Duration)>,
     fence: Option<i64>,
     /// By the number of the acquire, from 0.
     refusals: HashMap<usize, &'a Row>,
@@ -30,6 +34,11 @@ impl<'a> Verdicts<'a> {
         let mut masker = Masker::default();
         for row in reply {
             match (row.get("verdict"), row.get::<_, Option<&str>>("subject")) {
+                ("stranded", Some(xid)) => {
+                    verdicts
+                        .stranded_leases
+                        .push((Xid::stored(xid), from_micros(row.get("amount"))));
+                }
                 (_, Some(xid)) => {
                     verdicts.by_xid.insert(xid, row);
                 }

@@ -1,0 +1,1 @@
+SELECT {fn_drop_leases}($1) {routed}

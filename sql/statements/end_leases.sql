@@ -1,0 +1,1 @@
+SELECT * FROM {fn_end_leases}($1, $2, $3, $4) {routed}

@@ -1,0 +1,1 @@
+SELECT {fn_extend_leases}($1, $2) {routed}

@@ -1,0 +1,1 @@
+SELECT {fn_follow}($1::jsonb, $2) {routed}

@@ -1,0 +1,1 @@
+SELECT {fn_set_followed}($1) {routed}

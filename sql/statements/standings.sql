@@ -1,0 +1,1 @@
+SELECT * FROM {fn_standings}($1) {routed}

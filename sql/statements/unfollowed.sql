@@ -1,0 +1,1 @@
+SELECT {fn_unfollowed}($1)::text {routed}

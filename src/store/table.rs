@@ -1,0 +1,81 @@
+//! One copy of rowlock's tables, with its connections: a whole table, a partition, or their home.
+
+use std::sync::Arc;
+
+use tokio_postgres::types::Type;
+
+use super::{
+    batch::Batches,
+    connect::Address,
+    connection::{Arguments, Session},
+    health::Monitor,
+    maintenance::Maintenance,
+    names::Names,
+    peers,
+    pool::Pool,
+    reader::{self, Reader},
+    sql::Sql,
+};
+use crate::{
+    config::Config,
+    model::{Failure, KeyMode, Resource, Row, SEPARATOR},
+};
+
+/// Connections beside those of the writers and the listings: two each for checks, large batches and
+/// stalled ones, three each for the Janitor and the Liaison, and one for readiness. None is opened
+/// before it is needed.
+const OTHER_CONNECTIONS: usize = 13;
+
+pub(crate) struct Table {
+    pub batches: Batches,
+    pub maintenance: Maintenance,
+    pub(super) monitor: Monitor,
+    pub(super) reader: Arc<Reader>,
+    pub(super) pool: Pool,
+    pub(super) sql: Arc<Sql>,
+    coordinator: i64,
+}
+
+impl Table {
+    pub(super) fn new(
+        address: Arc<Address>,
+        names: Names,
+        key_mode: KeyMode,
+        coordinator: i64,
+        config: &Config,
+    ) -> Self {
+        let sql = Arc::new(Sql::new(names));
+        let size = config.writers + reader::CONNECTIONS + OTHER_CONNECTIONS;
+        let pool = Pool::new(address, Session::new(sql.clone(), key_mode, coordinator), size);
+        let reader = Arc::new(Reader::new(pool.clone(), sql.clone(), &config.limits));
+        let timeout = config.limits.request_timeout;
+        Self {
+            batches: Batches::new(pool.clone(), sql.clone(), timeout),
+            maintenance: Maintenance::new(pool.clone(), sql.clone(), timeout),
+            monitor: Monitor::new(reader.clone(), sql.clone()),
+            reader,
+            pool,
+            sql,
+            coordinator,
+        }
+    }
+
+    /// Gives up our claims on the `unwanted` rows, and wakes the coordinators whose rows have changed.
+    pub(super) async fn wake_others(&self, unwanted: Vec<&(Resource, Row)>) -> Result<(), Failure> {
+        // A notification stays on its worker, where nobody listens.
+        if unwanted.is_empty() && self.sql.names.is_on_a_worker() {
+            return Ok(());
+        }
+        let row_key = |(resource, row): &(Resource, Row)| {
+            [resource.unmasked(), &row.table, &row.pk].join(SEPARATOR)
+        };
+        let row_keys: Vec<String> = unwanted.into_iter().map(row_key).collect();
+        let row_keys = Some(row_keys).filter(|row_keys| !row_keys.is_empty());
+        let arguments: &Arguments =
+            &[(&self.coordinator, Type::INT8), (&row_keys, Type::TEXT_ARRAY)];
+        let wake = async {
+            self.pool.get(peers::TIMEOUT).await?.query_prepared(&self.sql.wake, arguments).await
+        };
+        self.pool.allow_up_to(peers::TIMEOUT, wake).await.map(drop)
+    }
+}
