@@ -7,7 +7,8 @@ use std::{env, process::Command};
 
 use anyhow::{Result, ensure};
 
-const WORKLOADS: [&str; 7] = ["spread", "alone", "resources", "large", "http", "hot", "skewed"];
+const WORKLOADS: [&str; 8] =
+    ["spread", "alone", "resources", "large", "http", "hot", "skewed", "crossed"];
 
 fn main() -> Result<()> {
     let (flags, filters): (Vec<_>, Vec<_>) =

@@ -1,1 +1,1 @@
-DROP SCHEMA {schema} CASCADE
+DROP SCHEMA {schemas} CASCADE

@@ -1,6 +1,6 @@
 //! The command line of `rowlock bench`.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use clap::{ValueEnum, builder::RangedU64ValueParser, value_parser};
 
@@ -71,6 +71,10 @@ pub struct Args {
     #[arg(long, value_name = "URL", env = "ROWLOCK_DATABASE_URL", hide_env_values = true)]
     pub(super) database_url: Option<String>,
 
+    /// For batch and single, run the servers from this program, such as that of another release
+    #[arg(long, value_name = "FILE")]
+    pub(super) server_program: Option<PathBuf>,
+
     /// Keep N other locks held, on another table of the resource; taking them adds to --seconds
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = "Conditions")]
     pub(super) held: u32,
@@ -85,10 +89,19 @@ pub struct Args {
     #[arg(value_parser = value_parser!(u64).range(1..=86_400_000))]
     pub(super) lease_ms: Option<u64>,
 
-    /// Deal the clients out to N coordinators on one table, and report each one's share
-    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Conditions")]
+    /// Deal the clients out to N coordinators on one table, and report each one's share [default: the workload's]
+    #[arg(long, value_name = "N", help_heading = "Conditions")]
     #[arg(value_parser = count(1..=16))]
-    pub(super) coordinators: usize,
+    coordinators: Option<usize>,
+
+    /// Split the table into N partitions
+    #[arg(long, value_name = "N", default_value_t = 1, help_heading = "Conditions")]
+    #[arg(value_parser = count(1..=64), conflicts_with_all = ["held", "analyze"])]
+    pub(super) partitions: usize,
+
+    /// Name the cycle's resource in its release, which then goes to one partition
+    #[arg(long, help_heading = "Conditions")]
+    pub(super) resource_ids: bool,
 
     /// Add this much to every round trip to the database, through a proxy in this process
     #[arg(long, value_name = "MS", default_value_t = 0, help_heading = "Conditions")]
@@ -101,6 +114,10 @@ pub struct Args {
 }
 
 impl Args {
+    pub(super) fn coordinators(&self) -> usize {
+        self.coordinators.unwrap_or(if self.workload == Workload::Crossed { 3 } else { 1 })
+    }
+
     /// The ways of using rowlock that were asked for, each once and in the usual order.
     pub(super) fn ways(&self) -> Vec<Way> {
         let asked: &[Way] = match (self.through.as_slice(), self.workload) {
@@ -176,6 +193,8 @@ pub(super) enum Workload {
     Hot,
     /// 256 clients wait for 3 rows each of 10,000, with Zipf exponent 0.99
     Skewed,
+    /// 12 clients on 3 coordinators wait for 2 rows of 20, one after the other, and so deadlock
+    Crossed,
 }
 
 fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {

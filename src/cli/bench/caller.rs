@@ -6,12 +6,13 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use rowlock::{Acquire, Error, Locks, ReleaseTransaction, Released, Resource, Rows, Xid};
+use rowlock::{Acquire, Error, Locks, ReleaseTransaction, Released, Resource, Rows};
 use tokio::time::{sleep, timeout_at};
 
 use super::{
+    args::Workload,
     drive::Client,
-    load::{Cycle, Load},
+    load::{Cycle, Load, TABLE},
     tally::Miss,
 };
 
@@ -31,39 +32,81 @@ impl<'a> Caller<'a> {
         Self { locks, load, resources, lock_key: String::new() }
     }
 
-    async fn release_xid(&self, xid: Xid) -> Result<Released, Error> {
-        let release = ReleaseTransaction::new(xid);
+    /// Takes the rows of `lock_key`, or says why not.
+    async fn take(&self, cycle: &Cycle, lock_key: &str, cutoff: Instant) -> Result<(), Refused> {
+        let resource = self.resources[cycle.resource].clone();
+        let mut acquire = Acquire::new(cycle.xid.parse()?, cycle.id, resource, lock_key.parse()?);
+        if let Some(lease) = self.load.lease {
+            acquire = acquire.lease(lease);
+        }
+        let answer = self.locks.acquire(acquire.wait(self.load.wait));
+        match self.load.wait {
+            Duration::ZERO => answer.await?,
+            _ => timeout_at(cutoff.into(), answer).await.map_err(|_| Refused::TimeIsUp)??,
+        };
+        Ok(())
+    }
+
+    /// A deadlock's victim lets go of its rows and begins again, as a caller would.
+    async fn take_one_by_one(&self, cycle: &Cycle, cutoff: Instant) -> Result<(), Refused> {
+        let mut taken: usize = 0;
+        while let Some(pk) = cycle.pks.get(taken) {
+            match self.take(cycle, &format!("{TABLE}:{pk}"), cutoff).await {
+                Ok(()) => taken += 1,
+                Err(Refused::With(Error::Deadlock { .. })) => {
+                    self.locks.release_transaction(self.release_of(cycle)?).await?;
+                    taken = 0;
+                }
+                Err(refused) => return Err(refused),
+            }
+        }
+        Ok(())
+    }
+
+    fn release_of(&self, cycle: &Cycle) -> Result<ReleaseTransaction, Error> {
+        let named = self.load.names_resources.then(|| self.resources[cycle.resource].clone());
+        Ok(ReleaseTransaction::new(cycle.xid.parse()?).resources(named))
+    }
+
+    async fn end(&self, cycle: &Cycle) -> Result<Released, Error> {
+        let release = self.release_of(cycle)?;
         let release = if self.load.lease.is_some() { release.close() } else { release };
         self.locks.release_transaction(release).await
     }
 }
 
+enum Refused {
+    With(Error),
+    TimeIsUp,
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        Self::With(error)
+    }
+}
+
 impl Client for Caller<'_> {
     async fn acquire(&mut self, cycle: &Cycle, cutoff: Instant) -> Result<(), Miss> {
-        self.lock_key.clear();
-        cycle.append_lock_key(&mut self.lock_key);
-        let (resource, rows) = (self.resources[cycle.resource].clone(), self.lock_key.parse()?);
-        let mut acquire = Acquire::new(cycle.xid.parse()?, cycle.id, resource, rows);
-        if let Some(lease) = self.load.lease {
-            acquire = acquire.lease(lease);
-        }
-        let answer = self.locks.acquire(acquire.wait(self.load.wait));
-        let answer = match self.load.wait {
-            Duration::ZERO => Ok(answer.await),
-            _ => timeout_at(cutoff.into(), answer).await,
+        let taken = if self.load.workload == Workload::Crossed {
+            self.take_one_by_one(cycle, cutoff).await
+        } else {
+            self.lock_key.clear();
+            cycle.append_lock_key(&mut self.lock_key);
+            self.take(cycle, &self.lock_key, cutoff).await
         };
-        let miss = match answer {
-            Ok(Ok(_)) => return Ok(()),
-            Ok(Err(refusal)) => refusal.into(),
-            Err(_) => Miss::Unfinished,
+        let miss = match taken {
+            Ok(()) => return Ok(()),
+            Err(Refused::With(refusal)) => refusal.into(),
+            Err(Refused::TimeIsUp) => Miss::Unfinished,
         };
         // The acquire may have been sent, and a row left held would block every later round.
-        self.release_xid(cycle.xid.parse()?).await?;
+        self.end(cycle).await?;
         Err(miss)
     }
 
     async fn release(&mut self, cycle: &Cycle) -> Result<(), Miss> {
-        match self.release_xid(cycle.xid.parse()?).await?.rows {
+        match self.end(cycle).await?.rows {
             freed if freed == cycle.pks.len() as u64 => Ok(()),
             freed => Err(Miss::Failed(format!("a release freed {freed} of {}", cycle.pks.len()))),
         }

@@ -5,7 +5,7 @@ use std::{process, time::Duration};
 use anyhow::Result;
 
 use super::{
-    args::{Args, Rival},
+    args::{Args, Rival, Workload},
     baseline::Baseline,
     coordinators::Coordinators,
     drive::Stretch,
@@ -35,6 +35,10 @@ impl<'a> Contender<'a> {
     /// Why `rival` cannot take part in this run, if it cannot.
     pub fn obstacle(rival: Rival, args: &Args, load: &Load) -> Option<&'static str> {
         match rival {
+            _ if load.workload == Workload::Crossed => {
+                Some("it cannot wait for one row while it holds another")
+            }
+            Rival::Floor if args.partitions > 1 => Some("it has no partitions"),
             Rival::Baseline => Baseline::obstacle(load),
             Rival::Floor => Floor::obstacle(load, args.rate),
             Rival::Redis => Redis::obstacle(args, load, Connections::OneEach),
@@ -107,7 +111,7 @@ impl<'a> Contender<'a> {
         let mut figures: Figures = Figures::new(rounds);
         match self {
             Self::Rowlock(coordinators) => {
-                figures.add_shares(rounds, args.coordinators);
+                figures.add_shares(rounds, args.coordinators());
                 figures.add_peak_resident(usage::peak_resident(&coordinators.pids()));
             }
             Self::Baseline(baseline) => figures.connections = Some(baseline.pool_size()),

@@ -29,17 +29,18 @@ impl Coordinators {
         // The limits make room for the load that was asked for, twice over for withdrawn waiters.
         let config = schema
             .config()
+            .partitions(args.partitions)
             .max_wait(PARKED_WAIT)
             .max_requests_in_flight(2 * load.clients + args.waiters)
             .max_rows_in_flight(2 * load.clients * load.rows + args.waiters);
         let (mut handles, mut servers) = (Vec::<Locks>::new(), Vec::<Server>::new());
-        for _ in 0..args.coordinators {
+        for _ in 0..args.coordinators() {
             if way == Way::Embedded {
                 // In the clients' own actix system, as the baseline's connections are.
                 handles.push(LockManager::connect(config.clone()).await?.into());
                 continue;
             }
-            let server = Server::start(schema).await?;
+            let server = Server::start(schema, args).await?;
             let remote = match way {
                 Way::Single => server.remote().without_batches(),
                 _ => server.remote(),

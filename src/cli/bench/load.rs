@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use rand::{RngExt, rngs::SmallRng};
+use rand::{RngExt, rngs::SmallRng, seq::SliceRandom};
 use rand_distr::Zipf;
 
 use super::args::{Args, Way, Workload};
@@ -18,6 +18,11 @@ pub const TABLE: &str = "orders";
 
 /// The longest wait that a coordinator allows by default.
 const WAIT: Duration = Duration::from_secs(60);
+
+/// In `crossed`, a deadlock that nobody breaks lasts this long.
+const CROSSED_WAIT: Duration = Duration::from_secs(2);
+
+const CROSSED_ROWS: usize = 20;
 
 /// Drawing many more different rows than this from the skewed 10,000 would take most of the run.
 const MAX_SKEWED_ROWS: usize = 100;
@@ -32,6 +37,8 @@ pub struct Load {
     /// Zero in the workloads whose clients never want the same row.
     pub wait: Duration,
     pub resources: Vec<String>,
+    /// Whether a release names the resource of its cycle.
+    pub names_resources: bool,
     zipf: Zipf<f64>,
     random: RefCell<SmallRng>,
     last_id: Cell<i64>,
@@ -45,7 +52,7 @@ pub struct Cycle {
     pub xid: String,
     /// An index into [`Load::resources`].
     pub resource: usize,
-    /// All different, and sorted, which spares the baseline from deadlocks in the database.
+    /// All different. Except in `crossed` they are sorted, which spares the baseline from deadlocks.
     pub pks: Vec<u64>,
 }
 
@@ -59,6 +66,7 @@ impl Load {
             Workload::Large => (1, 100_000, 1, Duration::ZERO),
             Workload::Hot => (64, 1, 1, WAIT),
             Workload::Skewed => (256, 3, 1, WAIT),
+            Workload::Crossed => (12, 2, 1, CROSSED_WAIT),
         };
         let (clients, rows) = (args.clients.unwrap_or(clients), args.rows.unwrap_or(rows));
         ensure!(
@@ -66,10 +74,18 @@ impl Load {
             "skewed takes --rows {MAX_SKEWED_ROWS} at most"
         );
         ensure!(
+            workload != Workload::Crossed || rows <= CROSSED_ROWS,
+            "crossed takes --rows {CROSSED_ROWS} at most"
+        );
+        ensure!(
+            args.server_program.is_none() || args.ways() != [Way::Embedded],
+            "--server-program needs --through batch or single"
+        );
+        ensure!(
             clients.saturating_mul(rows) <= 10_000_000,
             "--clients times --rows must be 10,000,000 at most"
         );
-        ensure!(args.coordinators <= clients, "--coordinators needs at least as many --clients");
+        ensure!(args.coordinators() <= clients, "--coordinators needs at least as many --clients");
         ensure!(
             args.waiters == 0 || args.ways() == [Way::Embedded],
             "a load over HTTP does not take --waiters"
@@ -82,6 +98,7 @@ impl Load {
             lease: args.lease_ms.map(Duration::from_millis),
             wait,
             resources: (0..resources).map(|n| format!("jdbc:postgresql://db/shop{n}")).collect(),
+            names_resources: args.resource_ids,
             zipf: Zipf::new(10_000.0, 0.99)?,
             random: RefCell::new(rand::make_rng()),
             last_id: Cell::new(1_000_000_000),
@@ -102,11 +119,15 @@ impl Load {
             cycle.pks.extend(missing.map(|nth| match self.workload {
                 Workload::Hot => nth,
                 Workload::Skewed => random.sample(self.zipf) as u64,
+                Workload::Crossed => random.random_range(0..CROSSED_ROWS as u64),
                 // Each client keeps to its own remainder, so a conflict is never bad luck.
                 _ => random.random_range(0..1_000_000_000) * clients as u64 + client as u64,
             }));
             cycle.pks.sort_unstable();
             cycle.pks.dedup();
+        }
+        if self.workload == Workload::Crossed {
+            cycle.pks.shuffle(random);
         }
     }
 }

@@ -118,20 +118,23 @@ impl Schema {
     }
 
     pub async fn remove(self) -> Result<()> {
-        let drop_schema = self.render(sql!("drop_schema"));
+        let drop_schemas = |schemas: &str| sql!("drop_schema").replace("{schemas}", schemas);
         let removed = async {
             // After an interrupt, `admin` may still be busy with a million rows.
             let client = self.connect().await?;
             let cancel = self.render(sql!("cancel"));
             client.execute_typed(&cancel, &[(&self.admin_pid, Type::INT4)]).await?;
+            let schemas = client.query_typed_one(&self.render(sql!("schemas")), &[]).await?;
             loop {
-                match client.batch_execute(&drop_schema).await {
+                match client.batch_execute(&drop_schemas(schemas.try_get(0)?)).await {
                     // A batch that was still running took the tables in another order.
                     Err(error) if error.code() == Some(&SqlState::T_R_DEADLOCK_DETECTED) => {}
                     dropped => return anyhow::Ok(dropped?),
                 }
             }
         };
-        removed.await.with_context(|| format!("a schema is left: run {}", drop_schema.trim()))
+        removed
+            .await
+            .with_context(|| format!("a schema is left: run {}", drop_schemas(&self.name).trim()))
     }
 }

@@ -9,25 +9,30 @@ use tokio::{
     process::{Child, Command},
 };
 
-use super::schema::Schema;
+use super::{args::Args, schema::Schema};
 
 /// Far more than the server's request timeout, so that its own answer comes first.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// This program's `serve`, as a child process.
+/// `rowlock serve`, as a child process.
 pub struct Server {
     child: Child,
     url: String,
 }
 
 impl Server {
-    pub async fn start(schema: &Schema) -> Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
+    pub async fn start(schema: &Schema, args: &Args) -> Result<Self> {
+        let mut command =
+            Command::new(args.server_program.clone().map_or_else(env::current_exe, Ok)?);
         // The tokens and certificates of a real deployment are not meant for this server.
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"ROWLOCK_") {
                 command.env_remove(name);
             }
+        }
+        // The first release does not know this setting.
+        if args.partitions > 1 {
+            command.env("ROWLOCK_PARTITIONS", args.partitions.to_string());
         }
         let mut child = command
             .args(["serve", "--listen", "127.0.0.1:0", "--schema", schema.name()])
