@@ -1,6 +1,7 @@
 //! One transaction's locks, as a value that must be ended.
 
 use std::{
+    collections::BTreeSet,
     future::{Future, pending},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
@@ -56,13 +57,39 @@ pub struct Guard {
     lease: Option<Duration>,
     keeper: Mutex<Option<Keeper>>,
     lost: watch::Sender<Option<Error>>,
+    asked_in: AskedIn,
+}
+
+/// The resources in which an xid has asked for rows, granted or not. They are known only if the guard
+/// has made the xid up, since nobody else can then have used it.
+#[derive(Clone, Debug, Default)]
+struct AskedIn(Option<Arc<Mutex<BTreeSet<Resource>>>>);
+
+impl AskedIn {
+    fn add(&self, resource: &Resource) {
+        if let Some(resources) = &self.0 {
+            resources.lock().unwrap_or_else(PoisonError::into_inner).insert(resource.clone());
+        }
+    }
+
+    /// It is empty if they are not known.
+    fn resources(&self) -> BTreeSet<Resource> {
+        let known = self.0.as_ref().map(|it| it.lock().unwrap_or_else(PoisonError::into_inner));
+        known.map(|resources| resources.clone()).unwrap_or_default()
+    }
 }
 
 impl Locks {
     /// A guard for the locks of one xid. See [`Guard`] for what dropping it means.
     pub fn guard(&self, xid: Xid) -> Guard {
         let (keeper, lost) = (Mutex::new(None), watch::Sender::new(None));
-        Guard { locks: self.clone(), xid, lease: None, keeper, lost }
+        Guard { locks: self.clone(), xid, lease: None, keeper, lost, asked_in: AskedIn::default() }
+    }
+
+    pub(crate) fn guard_for_fresh_xid(&self) -> Guard {
+        let mut guard = self.guard(Xid::fresh());
+        guard.asked_in = AskedIn(Some(Arc::default()));
+        guard
     }
 }
 
@@ -163,6 +190,16 @@ impl Guard {
         Ok(self.commit().await?)
     }
 
+    /// The owner of a fresh xid calls this before each acquire.
+    pub(crate) fn note_resource(&self, resource: &Resource) {
+        self.asked_in.add(resource);
+    }
+
+    /// The resources in which the xid has asked for rows. It is empty if they are not known.
+    pub(crate) fn resources(&self) -> BTreeSet<Resource> {
+        self.asked_in.resources()
+    }
+
     /// What [`lost`](Self::lost) has reported, if anything.
     pub(crate) fn known_loss(&self) -> Option<Error> {
         self.lost.borrow().clone()
@@ -183,11 +220,14 @@ impl Guard {
                 // After a long wait, the time of asking says little about when the lease began.
                 let now = Instant::now();
                 if now - asked > lease / 3
-                    && locks.renew(Renew::new(xid.clone(), lease)).await.is_ok()
+                    && locks
+                        .renew(Renew::new(xid.clone(), lease).resources(self.resources()))
+                        .await
+                        .is_ok()
                 {
                     asked = now;
                 }
-                self.watch(true, renew(locks, xid, lease, asked));
+                self.watch(true, renew(locks, xid, self.asked_in.clone(), lease, asked));
             }
             (None, None) => self.watch(false, watch_rows(locks, xid)),
             _ => {}
@@ -238,7 +278,13 @@ impl Drop for Keeper {
 }
 
 /// Renews a lease that began no earlier than `renewed`, until it is lost or may have lapsed.
-async fn renew(locks: Locks, xid: Xid, lease: Duration, mut renewed: Instant) -> Error {
+async fn renew(
+    locks: Locks,
+    xid: Xid,
+    asked_in: AskedIn,
+    lease: Duration,
+    mut renewed: Instant,
+) -> Error {
     // A third of the lease passes between renewals, which leaves time for several to fail.
     let mut next = renewed + lease / 3;
     loop {
@@ -246,7 +292,8 @@ async fn renew(locks: Locks, xid: Xid, lease: Duration, mut renewed: Instant) ->
         let known_until = renewed + lease - lease / 10;
         sleep_until(next.min(known_until)).await;
         let asked = Instant::now();
-        match timeout_at(known_until, locks.renew(Renew::new(xid.clone(), lease))).await {
+        let renewal = Renew::new(xid.clone(), lease).resources(asked_in.resources());
+        match timeout_at(known_until, locks.renew(renewal)).await {
             Ok(Ok(_)) => (renewed, next) = (asked, asked + lease / 3),
             Ok(Err(lost @ (Error::Closed { .. } | Error::NoLease { .. }))) => return lost,
             Ok(Err(_)) if asked < known_until => next = Instant::now() + lease / 20,

@@ -52,7 +52,25 @@ impl Call {
 
     /// Sends it by its own route until it is answered. `outage` is what it met in a batch.
     pub async fn send_alone(mut self, cluster: Arc<Cluster>, outage: Option<Error>) {
-        let Self { request, attempts, caller, is_stopping, .. } = &mut self;
+        let mut answer = self.repeat(&cluster, outage).await;
+        // A server of the first release does not know the field, and has no partitions to spare.
+        let is_field_refused =
+            matches!(answer, Some(Err(Error::Invalid { field: "resource_ids", .. })));
+        if is_field_refused && self.request.forget_resources() {
+            answer = self.repeat(&cluster, None).await;
+        }
+        if let Some(answer) = answer {
+            self.answer(answer);
+        }
+    }
+
+    /// `None` if the caller has withdrawn it.
+    async fn repeat(
+        &mut self,
+        cluster: &Cluster,
+        outage: Option<Error>,
+    ) -> Option<Result<Answer, Error>> {
+        let Self { request, attempts, caller, is_stopping, .. } = self;
         let request: &Request = request;
         let attempt = |server: Arc<Server>, wait: Duration| {
             let (path, body) = forms::single(request, wait);
@@ -72,13 +90,11 @@ impl Call {
         };
         let answer: Option<Result<Answer, Error>> = tokio::select! {
             biased;
-            () = withdrawn => return,
+            () = withdrawn => return None,
             answer = cluster.repeat(attempts, outage, attempt) => Some(answer),
             () = stopped => None,
         };
         // The grant of a waiter that is cut off may have been on its way.
-        let answer =
-            answer.unwrap_or_else(|| Err(attempts.verdict(Error::failed(SHUT_DOWN, true))));
-        self.answer(answer);
+        Some(answer.unwrap_or_else(|| Err(attempts.verdict(Error::failed(SHUT_DOWN, true)))))
     }
 }

@@ -14,7 +14,7 @@ const MAX_LEASE: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 /// A reason is a note for the next operator, not a report.
 const MAX_REASON_BYTES: usize = 4096;
 
-/// Naming more resources than this spares no partition.
+/// So many resources are in every partition, so a longer list is not worth going through.
 const MAX_RESOURCES: usize = 1000;
 
 /// [`Config`](crate::Config) says what each of these means, and why it has its default.
@@ -61,8 +61,7 @@ impl Limits {
             self.label("the xid's size in bytes", xid.as_str())?;
         }
         if request.resources().len() > MAX_RESOURCES {
-            let problem = format!("it names more than {MAX_RESOURCES}; leave it out instead");
-            return Err(Error::invalid("resource_ids", problem));
+            request.forget_resources();
         }
         if request.wait() > self.max_wait {
             let limit = usize::try_from(self.max_wait.as_millis()).unwrap_or(usize::MAX);

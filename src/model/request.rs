@@ -1,6 +1,6 @@
 //! The requests that take, test and end locks. Each is also an actix message.
 
-use std::{slice, time::Duration};
+use std::{mem, slice, time::Duration};
 
 use serde_json::{Map, Value};
 
@@ -311,6 +311,17 @@ impl Request {
             | Self::MarkRollbacking(MarkRollbacking { resources, .. })
             | Self::Renew(Renew { resources, .. }) => resources,
             Self::ForceRelease(_) => &[],
+        }
+    }
+
+    /// Lets a request by xid go to every partition. Returns whether it had named any resources.
+    pub fn forget_resources(&mut self) -> bool {
+        match self {
+            Self::ReleaseBranch(ReleaseBranch { resources, .. })
+            | Self::ReleaseTransaction(ReleaseTransaction { resources, .. })
+            | Self::MarkRollbacking(MarkRollbacking { resources, .. })
+            | Self::Renew(Renew { resources, .. }) => !mem::take(resources).is_empty(),
+            _ => false,
         }
     }
 

@@ -99,7 +99,8 @@ impl Task {
 
     /// Succeeds if the undo steps may run.
     async fn mark(&mut self) -> Result<(), Error> {
-        let (locks, request) = (self.locks().clone(), MarkRollbacking::new(self.xid().clone()));
+        let locks: Locks = self.locks().clone();
+        let request = MarkRollbacking::new(self.xid().clone()).resources(self.resources());
         let mark = || locks.mark_rollbacking(request.clone());
         match mark().await {
             // A mark also succeeds for an xid whose rows someone else has released.
@@ -123,7 +124,8 @@ impl Task {
         // A lease that runs out during a slow release was still good for all of the work.
         let known_loss: Option<Error> = self.scope.0.guard.known_loss();
         let (locks, xid) = (self.locks().clone(), self.xid().clone());
-        let release = || locks.release_transaction(ReleaseTransaction::new(xid.clone()).close());
+        let request = ReleaseTransaction::new(xid.clone()).close().resources(self.resources());
+        let release = || locks.release_transaction(request.clone());
         let released: Released = match release().await {
             Ok(released) => released,
             Err(failure) => {
@@ -191,8 +193,12 @@ impl Task {
             Exit::Failed(why) => why.clone(),
             Exit::Normal => unreachable!("only a body that failed is rolled back"),
         };
-        let resources: Vec<Resource> = self.scope.progress().resources.iter().cloned().collect();
+        let resources: Vec<Resource> = self.resources();
         Error::RollbackFailed { xid: self.xid().clone(), resources, rows_stay_held, problem, after }
+    }
+
+    fn resources(&self) -> Vec<Resource> {
+        self.scope.0.guard.resources().into_iter().collect()
     }
 
     fn locks(&self) -> &Locks {

@@ -4,7 +4,6 @@ mod ending;
 mod register;
 
 use std::{
-    collections::BTreeSet,
     fmt::{self, Display},
     panic::{AssertUnwindSafe, resume_unwind},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -81,12 +80,11 @@ impl ScopedTransaction {
         E: From<Error> + Display,
     {
         let Self { locks, lease, owner } = self;
-        let xid: Xid = Xid::fresh();
-        locks.register().begin(&xid)?;
         let guard: Guard = match lease {
-            Some(lease) => locks.guard(xid).lease(lease),
-            None => locks.guard(xid),
+            Some(lease) => locks.guard_for_fresh_xid().lease(lease),
+            None => locks.guard_for_fresh_xid(),
         };
+        locks.register().begin(guard.xid())?;
         let scope = Scope(Arc::new(Shared { locks, guard, owner, progress: Mutex::default() }));
         let ending = Ending::new(scope.clone());
         match AssertUnwindSafe(async { body(scope).await }).catch_unwind().await {
@@ -122,8 +120,6 @@ struct Shared {
 #[derive(Default)]
 struct Progress {
     branches: i64,
-    /// Also those of acquires that failed, since such a one may have been granted all the same.
-    resources: BTreeSet<Resource>,
     undo_steps: Vec<UndoStep>,
     has_ended: bool,
 }
@@ -185,7 +181,8 @@ impl Scope {
         if progress.has_ended {
             return Err(Error::Closed { xid: self.xid().clone(), reason: CloseReason::Released });
         }
-        progress.resources.insert(resource.clone());
+        // Under this lock, so that an ending on another thread cannot leave the resource out.
+        self.0.guard.note_resource(resource);
         progress.branches += 1;
         Ok(progress.branches)
     }

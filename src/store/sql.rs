@@ -4,7 +4,14 @@ use super::names::{Layout, Names};
 
 macro_rules! sql_file {
     ($folder:literal, $name:tt) => {
-        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/", $folder, "/", stringify!($name), ".sql"))
+        include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/sql/",
+            $folder,
+            "/",
+            stringify!($name),
+            ".sql"
+        ))
     };
 }
 pub(super) use sql_file;

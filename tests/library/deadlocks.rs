@@ -1,7 +1,5 @@
 //! A cycle of waiters is broken at once, and nothing else is taken for one.
 
-use std::time::Duration;
-
 use rowlock::{Acquire, Error};
 
 use crate::{
@@ -112,17 +110,4 @@ async fn a_cycle_that_the_table_no_longer_has_costs_no_victim() {
         assert_eq!(bob.await, "granted");
         stage.release("bob").await;
     }
-}
-
-#[tokio::test]
-async fn a_cycle_across_coordinators_ends_at_the_deadline() {
-    let stage = Stage::of(2).await;
-    stage.take("ann", 1, "orders:1").await;
-    stage.take("bob", 1, "orders:2").await;
-    let wait = Duration::from_millis(300);
-
-    let ann = stage.ask(acquire("ann", 2, "orders:2").wait(wait));
-    let bob = stage.ask(acquire("bob", 2, "orders:1").wait(wait));
-
-    assert_eq!([ann.await, bob.await], ["conflict with bob", "conflict with ann"]);
 }

@@ -270,3 +270,23 @@ async fn the_key_mode_changes_only_while_every_partition_is_empty() {
     stage.take("ann", 1, "orders:1").await;
     assert_eq!(stage.ask(acquire("bob", 1, "ORDERS:1")).await, "granted");
 }
+
+#[tokio::test]
+async fn a_scoped_transaction_troubles_only_the_partitions_that_it_has_asked() {
+    let stage = partitioned(1).await;
+    stage.grant(acquire_in(RESOURCES[2], "bob", 1, "orders:1")).await;
+
+    let body = async |tx: rowlock::Scope| {
+        tx.acquire(resource(RESOURCES[0]), "orders:1".parse()?).await?;
+        tx.on_rollback(async { Ok::<(), String>(()) });
+        tx.acquire(resource(RESOURCES[2]), "orders:1".parse()?).await
+    };
+    let ended = stage.locks().transaction().lease(HOUR).run(body).await;
+
+    assert_eq!(ended.unwrap_err().code(), "conflict");
+    assert_eq!(stage.list(Filter::default()).await.len(), 1);
+    for (partition, closures) in [1, 0, 1, 0].into_iter().enumerate() {
+        let table = in_partition(&stage, partition, "lock_table_closures");
+        assert_eq!(stage.count(&table).await, closures);
+    }
+}
