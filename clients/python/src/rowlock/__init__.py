@@ -1,0 +1,73 @@
+"""The client of rowlock, a global row-lock coordinator.
+
+`Client` is for threads, and `AsyncClient` for asyncio:
+
+    with rowlock.Client(["http://a:7491", "http://b:7491"]) as locks, locks.transaction() as tx:
+        grant = tx.acquire("shop", {"stock": [7]}, wait=2.0)
+"""
+
+from ._answers import AuditEntry, Edge, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._async_client import AsyncClient
+from ._async_transaction import AsyncTransaction
+from ._client import Client
+from ._errors import (
+    CancelledError,
+    ClientClosedError,
+    ClosedError,
+    ConflictError,
+    DeadlockError,
+    Error,
+    FailFastError,
+    ForbiddenError,
+    InvalidError,
+    LocksLostError,
+    NoLeaseError,
+    NotFoundError,
+    OutcomeUnknownError,
+    OverloadedError,
+    RollbackFailedError,
+    TooLargeError,
+    TooSlowError,
+    UnauthorizedError,
+    UnavailableError,
+    UnreleasedError,
+)
+from ._rows import LockKey, Rows
+from ._transaction import Transaction
+
+__all__ = [
+    "AsyncClient",
+    "AsyncTransaction",
+    "AuditEntry",
+    "CancelledError",
+    "Client",
+    "ClientClosedError",
+    "ClosedError",
+    "ConflictError",
+    "DeadlockError",
+    "Edge",
+    "Error",
+    "FailFastError",
+    "ForbiddenError",
+    "Grant",
+    "InvalidError",
+    "Lock",
+    "LockKey",
+    "Lockable",
+    "LocksLostError",
+    "NoLeaseError",
+    "NotFoundError",
+    "OutcomeUnknownError",
+    "OverloadedError",
+    "Page",
+    "RollbackFailedError",
+    "Rows",
+    "TooLargeError",
+    "TooSlowError",
+    "Transaction",
+    "TransactionSummary",
+    "UnauthorizedError",
+    "UnavailableError",
+    "UnreleasedError",
+    "Wait",
+]

@@ -1,0 +1,131 @@
+"""The client, for asyncio."""
+
+from collections.abc import Iterable
+from typing import Self, Unpack
+
+from . import _operations as operations
+from ._answers import AuditEntry, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._async_transaction import AsyncTransaction
+from ._cluster import Cluster
+from ._durations import Duration, seconds
+from ._operations import Listing
+from ._rows import Rows
+from ._scope import Scope
+from ._scopes import Scopes
+from ._settings import Trust, parse_settings
+
+
+class AsyncClient:
+    """`Client` for asyncio, with the same arguments and methods. It belongs to one event loop.
+
+    Cancelling a call withdraws a request that waits or has not been sent. Any other may still take
+    effect, as after `OutcomeUnknownError`.
+    """
+
+    def __init__(
+        self,
+        urls: str | Iterable[str],
+        *,
+        token: str | None = None,
+        trust: Trust | None = None,
+        attempt_timeout: Duration = 3,
+        deadline: Duration = 30,
+    ) -> None:
+        self._cluster = Cluster(parse_settings(urls, token, trust, attempt_timeout, deadline))
+        self._scopes = Scopes(self._cluster)
+
+    def transaction(
+        self, *, lease: Duration | None = None, owner: str | None = None
+    ) -> AsyncTransaction:
+        """Returns a scoped transaction, for `async with`. It renews its lease, if it has one."""
+        return AsyncTransaction(Scope(self._scopes, lease, owner))
+
+    async def acquire(
+        self,
+        xid: str,
+        branch_id: int,
+        resource_id: str,
+        rows: Rows,
+        *,
+        wait: Duration = 0,
+        lease: Duration | None = None,
+        owner: str | None = None,
+        transaction_id: int | None = None,
+        auto_commit: bool | None = None,
+        skip_check_lock: bool | None = None,
+        application_data: str | None = None,
+    ) -> Grant:
+        """See `Client.acquire`."""
+        acquire = operations.acquire(
+            xid,
+            branch_id,
+            resource_id,
+            rows,
+            wait=wait,
+            lease=lease,
+            owner=owner,
+            transaction_id=transaction_id,
+            auto_commit=auto_commit,
+            skip_check_lock=skip_check_lock,
+            application_data=application_data,
+        )
+        return await self._cluster.call(acquire)
+
+    async def check(
+        self, resource_id: str, rows: Rows, *, xid: str | None = None, wait: Duration = 0
+    ) -> Lockable:
+        """See `Client.check`."""
+        return await self._cluster.call(operations.check(resource_id, rows, xid, wait))
+
+    async def release_branch(self, xid: str, branch_id: int) -> int:
+        """See `Client.release_branch`."""
+        return await self._cluster.call(operations.release_branch(xid, branch_id))
+
+    async def release_transaction(self, xid: str, *, close: bool = False) -> int:
+        """See `Client.release_transaction`."""
+        return await self._cluster.call(operations.release_transaction(xid, close=close))
+
+    async def release_rows(self, xid: str, resource_id: str, rows: Rows) -> int:
+        """See `Client.release_rows`."""
+        return await self._cluster.call(operations.release_rows(xid, resource_id, rows))
+
+    async def mark_rollbacking(self, xid: str) -> None:
+        """See `Client.mark_rollbacking`."""
+        await self._cluster.call(operations.mark_rollbacking(xid))
+
+    async def renew(self, xid: str, lease: Duration) -> float:
+        """See `Client.renew`."""
+        return await self._cluster.call(operations.renew(xid, lease))
+
+    async def force_release(self, xid: str, reason: str) -> int:
+        """See `Client.force_release`."""
+        return await self._cluster.call(operations.force_release(xid, reason))
+
+    async def list_locks(self, **listing: Unpack[Listing]) -> Page[Lock]:
+        """See `Client.list_locks`."""
+        return await self._cluster.call(operations.list_locks(listing))
+
+    async def list_transactions(self, **listing: Unpack[Listing]) -> Page[TransactionSummary]:
+        """See `Client.list_transactions`."""
+        return await self._cluster.call(operations.list_transactions(listing))
+
+    async def list_waits(self) -> tuple[Wait, ...]:
+        """See `Client.list_waits`."""
+        return await self._cluster.call(operations.list_waits())
+
+    async def list_audit(
+        self, *, xid: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> Page[AuditEntry]:
+        """See `Client.list_audit`."""
+        return await self._cluster.call(operations.list_audit(xid, limit, after))
+
+    async def aclose(self, timeout: Duration | None = None) -> None:
+        """See `Client.close`. Cancelling it logs what is left."""
+        deadline = self._cluster.settings.deadline
+        await self._scopes.close(deadline if timeout is None else seconds("timeout", timeout))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

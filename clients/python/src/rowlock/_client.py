@@ -1,0 +1,192 @@
+"""The client, for threads."""
+
+import atexit
+import os
+from collections.abc import Iterable
+from typing import Self, TypeVar, Unpack
+
+from . import _operations as operations
+from ._answers import AuditEntry, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._cluster import Cluster, log
+from ._durations import Duration, seconds
+from ._errors import ClientClosedError, UnreleasedError
+from ._loop_thread import LoopThread
+from ._operations import Listing, Operation
+from ._rows import Rows
+from ._scope import Scope
+from ._scopes import Scopes
+from ._settings import Trust, parse_settings
+from ._transaction import Transaction
+
+T = TypeVar("T")
+
+
+class Client:
+    """A client of the servers of one lock table. Make one, and share it among all threads.
+
+    It stays with one server while that is well. After a lost connection, a silent server or an
+    outage, it repeats the request on the next one until the call's deadline.
+
+    Args:
+        urls: The servers, as a list or separated by commas.
+        token: The secret of a token, if the servers need one.
+        trust: For `https`, a PEM file of the certificates to trust, or an `ssl.SSLContext`. The
+            default is the system's certificates.
+        attempt_timeout: How long after its wait an unanswered request is repeated. Each silence
+            gives the next attempt as much again.
+        deadline: How long after its wait a call gives up.
+    """
+
+    def __init__(
+        self,
+        urls: str | Iterable[str],
+        *,
+        token: str | None = None,
+        trust: Trust | None = None,
+        attempt_timeout: Duration = 3,
+        deadline: Duration = 30,
+    ) -> None:
+        self._settings = parse_settings(urls, token, trust, attempt_timeout, deadline)
+        self._is_closed = False
+        # A fork has no copy of the thread and must not share connections, so each process gets its
+        # own. The parent's are kept: collecting them would disturb sockets that it still uses.
+        self._by_process: dict[int, tuple[Scopes, LoopThread]] = {}
+        self._core()
+        atexit.register(self._close_at_exit)
+
+    def transaction(
+        self, *, lease: Duration | None = None, owner: str | None = None
+    ) -> Transaction:
+        """Returns a scoped transaction, for `with`. It renews its lease, if it has one."""
+        scopes, thread = self._core()
+        return Transaction(Scope(scopes, lease, owner), thread)
+
+    def acquire(
+        self,
+        xid: str,
+        branch_id: int,
+        resource_id: str,
+        rows: Rows,
+        *,
+        wait: Duration = 0,
+        lease: Duration | None = None,
+        owner: str | None = None,
+        transaction_id: int | None = None,
+        auto_commit: bool | None = None,
+        skip_check_lock: bool | None = None,
+        application_data: str | None = None,
+    ) -> Grant:
+        """Takes all the rows or none, for an xid that you end yourself.
+
+        It queues for them for up to `wait`. Pass `auto_commit=False` while you have the rows locked
+        in your own database. Nothing renews the `lease` but `renew`.
+        """
+        acquire = operations.acquire(
+            xid,
+            branch_id,
+            resource_id,
+            rows,
+            wait=wait,
+            lease=lease,
+            owner=owner,
+            transaction_id=transaction_id,
+            auto_commit=auto_commit,
+            skip_check_lock=skip_check_lock,
+            application_data=application_data,
+        )
+        return self._call(acquire)
+
+    def check(
+        self, resource_id: str, rows: Rows, *, xid: str | None = None, wait: Duration = 0
+    ) -> Lockable:
+        """Says whether the rows are free of holders other than `xid`. It reserves nothing."""
+        return self._call(operations.check(resource_id, rows, xid, wait))
+
+    def release_branch(self, xid: str, branch_id: int) -> int:
+        """Releases one branch's rows, and returns how many came free."""
+        return self._call(operations.release_branch(xid, branch_id))
+
+    def release_transaction(self, xid: str, *, close: bool = False) -> int:
+        """Releases all the xid's rows, and returns how many came free.
+
+        `close` also refuses any later acquire, such as an attempt that a silent server still has.
+        """
+        return self._call(operations.release_transaction(xid, close=close))
+
+    def release_rows(self, xid: str, resource_id: str, rows: Rows) -> int:
+        """Releases those of the rows that the xid holds, and returns how many came free."""
+        return self._call(operations.release_rows(xid, resource_id, rows))
+
+    def mark_rollbacking(self, xid: str) -> None:
+        """Closes the xid and ends its lease, and keeps its rows for the undo."""
+        self._call(operations.mark_rollbacking(xid))
+
+    def renew(self, xid: str, lease: Duration) -> float:
+        """Extends the xid's lease, and returns the seconds that are left of it."""
+        return self._call(operations.renew(xid, lease))
+
+    def force_release(self, xid: str, reason: str) -> int:
+        """Frees and closes an xid as an operator, audited, and returns how many rows came free."""
+        return self._call(operations.force_release(xid, reason))
+
+    def list_locks(self, **listing: Unpack[Listing]) -> Page[Lock]:
+        """Lists held rows, by row key."""
+        return self._call(operations.list_locks(listing))
+
+    def list_transactions(self, **listing: Unpack[Listing]) -> Page[TransactionSummary]:
+        """Lists the xids that hold rows, oldest first."""
+        return self._call(operations.list_transactions(listing))
+
+    def list_waits(self) -> tuple[Wait, ...]:
+        """Lists the requests that wait in the server in use, by arrival."""
+        return self._call(operations.list_waits())
+
+    def list_audit(
+        self, *, xid: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> Page[AuditEntry]:
+        """Lists forced releases and lapsed leases, newest first."""
+        return self._call(operations.list_audit(xid, limit, after))
+
+    def close(self, timeout: Duration | None = None) -> None:
+        """Waits for the scoped transactions to end, for `timeout` or else the client's deadline.
+
+        `UnreleasedError` then names those that may still hold rows.
+        """
+        patience = self._settings.deadline if timeout is None else seconds("timeout", timeout)
+        if self._is_closed:
+            return
+        scopes, thread = self._core()
+        self._is_closed = True
+        atexit.unregister(self._close_at_exit)
+        try:
+            thread.run(scopes.close(patience))
+        finally:
+            thread.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _call(self, operation: Operation[T]) -> T:
+        scopes, thread = self._core()
+        return thread.run(scopes.cluster.call(operation))
+
+    def _core(self) -> tuple[Scopes, LoopThread]:
+        process = os.getpid()
+        if process not in self._by_process:
+            if self._is_closed:
+                raise ClientClosedError("the client is closed")
+            core = (Scopes(Cluster(self._settings)), LoopThread())
+            # Two threads may get here at once. A lock could have been copied while it was held.
+            if self._by_process.setdefault(process, core) is not core:
+                core[1].stop()
+        return self._by_process[process]
+
+    def _close_at_exit(self) -> None:
+        try:
+            if os.getpid() in self._by_process:
+                self.close()
+        except UnreleasedError as left:
+            log.error("%s", left)

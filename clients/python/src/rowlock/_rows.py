@@ -1,0 +1,65 @@
+"""The two ways to name rows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import TypeAlias
+from uuid import UUID
+
+from ._errors import invalid
+
+
+@dataclass(frozen=True)
+class LockKey:
+    """Rows in Seata's text form, such as `orders:1,2;stock:7`.
+
+    A slip in it is not an error: `orders:1,stock:7` is two rows of `orders`. So use it only for
+    keys that a program has written.
+    """
+
+    text: str
+
+
+Pk: TypeAlias = int | str | UUID
+
+Rows: TypeAlias = Mapping[str, Pk | Iterable[Pk]] | LockKey
+"""Tables with their pks, as in `{"orders": [1, 2], "stock": 7}`, or a `LockKey`."""
+
+
+def read_rows(rows: Rows) -> dict[str, list[str]] | LockKey:
+    """Checks the rows, and runs any generator or query that yields their pks."""
+    if isinstance(rows, LockKey):
+        return rows
+    if not isinstance(rows, Mapping):
+        raise invalid("rows", 'give tables and pks, such as {"stock": [7]}, or a LockKey')
+    return {table: [pk_text(pk) for pk in _each(pks)] for table, pks in rows.items()}
+
+
+def row_fields(rows: Rows) -> dict[str, object]:
+    """The fields of a request that name these rows."""
+    read = read_rows(rows)
+    if isinstance(read, LockKey):
+        return {"lock_key": read.text}
+    return {"rows": [{"table": table, "pk": pk} for table, pks in read.items() for pk in pks]}
+
+
+def pk_text(pk: object) -> str:
+    if isinstance(pk, str):
+        return pk
+    if isinstance(pk, UUID):
+        return str(pk)
+    if isinstance(pk, Integral) and not isinstance(pk, bool):
+        return str(int(pk))
+    # 7.0, True or (4, 9) has several spellings, and each spelling is a row of its own.
+    raise invalid(
+        "pk",
+        f"give an int, a str or a UUID, not {type(pk).__name__}; "
+        "write any other key as text, the same way in every service",
+    )
+
+
+def _each(pks: object) -> Iterable[object]:
+    # Taken apart, "17" would lock rows 1 and 7.
+    if isinstance(pks, str | bytes | bytearray | memoryview) or not isinstance(pks, Iterable):
+        return [pks]
+    return pks

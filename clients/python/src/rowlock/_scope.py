@@ -1,0 +1,179 @@
+"""The rules of a scoped transaction. The blocking and the asyncio face only run its undo steps."""
+
+import asyncio
+import itertools
+import time
+import uuid
+from collections.abc import Callable
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+from . import _operations as operations
+from ._answers import Grant
+from ._cluster import log
+from ._durations import Duration, positive_seconds
+from ._errors import OUTAGES, ClosedError, Error, LocksLostError, RollbackFailedError
+from ._keeper import Keeper
+from ._operations import Operation
+from ._rows import Rows
+from ._scopes import Scopes
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Scope:
+    def __init__(self, scopes: Scopes, lease: Duration | None, owner: str | None) -> None:
+        self.xid = str(uuid.uuid4())
+        self._scopes = scopes
+        self._lease = None if lease is None else positive_seconds("lease", lease)
+        self._owner = owner
+        self.keeper = Keeper(scopes.cluster, self.xid, self._lease)
+        self._branch_ids = itertools.count(1)
+        self._undo_steps: list[Callable[[], object]] = []
+        self._has_begun = False
+        self._is_running = False
+        self._is_marked = False
+
+    def begin(self) -> None:
+        if self._has_begun:
+            raise RuntimeError("a transaction can be entered only once")
+        self._scopes.require_open()
+        self._has_begun = self._is_running = True
+
+    async def acquire(
+        self, resource_id: str, rows: Rows, wait: Duration, auto_commit: bool
+    ) -> Grant:
+        self._require_running()
+        self.raise_if_lost()
+        acquire = operations.acquire(
+            self.xid,
+            next(self._branch_ids),
+            resource_id,
+            rows,
+            wait=wait,
+            lease=self._lease,
+            owner=self._owner,
+            auto_commit=auto_commit,
+        )
+        asked = time.monotonic()
+        grant = await self._call(acquire)
+        # Another task may have ended the transaction meanwhile, and freed these rows again.
+        if self._is_running and grant.fence is not None:
+            await self.keeper.granted(asked)
+        self._require_running()
+        self.raise_if_lost()
+        return grant
+
+    def on_rollback(self, step: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        self._require_running()
+        self._undo_steps.append(partial(step, *args, **kwargs))
+
+    def raise_if_lost(self) -> None:
+        if loss := self.keeper.loss():
+            raise loss
+
+    def seal(self) -> list[Callable[[], object]]:
+        """Ends the owner's part, and returns the undo steps in the order in which they must run."""
+        self._is_running = False
+        return self._undo_steps[::-1]
+
+    async def release(self) -> None:
+        """Raises `LocksLostError` if the rows were not held to the end."""
+        # A lease that runs out during a slow release was still good for all of the work.
+        doubt = self.keeper.loss()
+        self.keeper.is_ending = True
+        release = operations.release_transaction(self.xid, close=True)
+        try:
+            released = await self._call(release)
+        except OUTAGES:
+            self._scopes.finish_in_background(self.xid, release)
+            if loss := self.keeper.certain_loss or doubt:
+                raise loss from loss.__cause__
+            return
+        except asyncio.CancelledError:
+            self._scopes.finish_in_background(self.xid, release)
+            raise
+        except Error as refusal:
+            self._scopes.finish(self.xid)
+            refusal.add_note(f"{self.xid} was not released, and may still hold rows")
+            raise
+        try:
+            self.keeper.stop()
+            # Nothing is freed after a loss, but also by the repeat of a release that went through.
+            if released == 0 and self.keeper.was_granted and not self.keeper.certain_loss:
+                await self._ask_if_taken()
+        finally:
+            self._scopes.finish(self.xid)
+        if self.keeper.certain_loss:
+            raise self.keeper.certain_loss
+
+    async def release_after(self, failure: BaseException) -> None:
+        """The failure goes on to the caller, so a second one becomes a note on it."""
+        try:
+            await self.release()
+        except Error as second:
+            if not isinstance(failure, LocksLostError) or not isinstance(second, LocksLostError):
+                failure.add_note(f"while releasing {self.xid}: {second}")
+
+    async def mark(self) -> None:
+        """Returns if the undo steps may run."""
+        self.keeper.is_ending = True
+        mark = operations.mark_rollbacking(self.xid)
+        try:
+            await self._call(mark)
+        except ClosedError as lost:
+            raise self._too_late_to_undo(lost) from lost
+        except (Error, asyncio.CancelledError) as failure:
+            # Until the mark is confirmed, a lease could lapse under changes that were never undone.
+            self._scopes.finish_in_background(self.xid, mark)
+            raise self._still_held("it could not be marked rollbacking", failure) from failure
+        # A mark also succeeds for an xid whose rows someone else has released.
+        loss = self.keeper.certain_loss
+        if loss and isinstance(loss.__cause__, ClosedError):
+            raise self._too_late_to_undo(loss.__cause__) from loss.__cause__
+        self._is_marked = True
+        self.keeper.marked()
+
+    async def give_up_undo(self, failure: BaseException) -> RollbackFailedError:
+        if self._is_marked:
+            self._scopes.finish(self.xid)
+        else:
+            self._scopes.finish_in_background(self.xid, operations.mark_rollbacking(self.xid))
+        return self._still_held("its undo did not finish", failure)
+
+    async def _call(self, operation: Operation[T]) -> T:
+        self._scopes.track(self.xid, self.keeper)
+        return await self._scopes.cluster.call(operation)
+
+    async def _ask_if_taken(self) -> None:
+        try:
+            closed = await self.keeper.ask_why_empty()
+        except Error as failure:
+            raise self.keeper.doubt(failure) from failure
+        if closed:
+            self.keeper.refused(closed)
+
+    def _too_late_to_undo(self, why: ClosedError) -> RollbackFailedError:
+        self.keeper.refused(why)
+        self._scopes.finish(self.xid)
+        return self._rollback_failed(
+            f"{self.xid} was not undone, because its rows were lost and may have new holders: {why}"
+        )
+
+    def _still_held(self, why: str, cause: BaseException) -> RollbackFailedError:
+        return self._rollback_failed(
+            f"the rows of {self.xid} stay held, because {why} ({cause!r}); "
+            "finish its undo, and then release it"
+        )
+
+    def _rollback_failed(self, message: str) -> RollbackFailedError:
+        # Logged as well, since nobody may be left to hear from a cancelled task.
+        log.error("%s", message)
+        error = RollbackFailedError(message)
+        error.xid = self.xid
+        return error
+
+    def _require_running(self) -> None:
+        if not self._is_running:
+            raise RuntimeError(f"the transaction {self.xid} is used outside its `with` block")

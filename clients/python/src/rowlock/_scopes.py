@@ -1,0 +1,106 @@
+"""A client's record of the scoped transactions that may still hold rows."""
+
+import asyncio
+from typing import Any
+
+from ._cluster import Cluster, log
+from ._errors import OUTAGES, ClientClosedError, Error, UnreleasedError
+from ._keeper import Keeper
+from ._operations import Operation
+
+# A call that fails at once is not repeated in a tight loop.
+_PAUSE_BETWEEN_CALLS = 0.25
+
+
+class Scopes:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        # Those that are running, or whose mark or release is being repeated in the background.
+        self._unfinished: dict[str, Keeper] = {}
+        self._given_up: set[str] = set()
+        self._repeats: set[asyncio.Task[None]] = set()
+        self._all_finished = asyncio.Event()
+        self._is_closed = False
+
+    def require_open(self) -> None:
+        if self._is_closed:
+            raise ClientClosedError("the client is closed")
+
+    def track(self, xid: str, keeper: Keeper) -> None:
+        """Comes before each request of a transaction, not at the start of its `with` block.
+
+        Ctrl-C can strike in `__enter__`, and Python then never calls `__exit__`.
+        """
+        if xid not in self._unfinished:
+            self.require_open()
+            self._unfinished[xid] = keeper
+            self._all_finished.clear()
+
+    def finish(self, xid: str) -> None:
+        if keeper := self._unfinished.pop(xid, None):
+            keeper.finish()
+        if not self._unfinished:
+            self._all_finished.set()
+
+    def finish_in_background(self, xid: str, last: Operation[Any]) -> None:
+        """Repeats the mark or the release until it is answered or the client is closed."""
+        if xid in self._unfinished:
+            log.warning("the end of %s is not confirmed, and is repeated in the background", xid)
+            repeat = asyncio.create_task(self._repeat(xid, last))
+            self._repeats.add(repeat)
+            repeat.add_done_callback(self._repeats.discard)
+
+    async def close(self, patience: float) -> None:
+        """Waits for the unfinished transactions, closes the connections, and names what is left."""
+        self._is_closed = True
+        try:
+            if self._unfinished:
+                async with asyncio.timeout(patience):
+                    await self._all_finished.wait()
+        except TimeoutError:
+            pass
+        except asyncio.CancelledError:
+            log.error("closing was interrupted: %s", _unreleased(self._left()))
+            raise
+        finally:
+            left = self._left()
+            self._abandon_all()
+            await self.cluster.close()
+        if left:
+            raise _unreleased(left)
+
+    async def _repeat(self, xid: str, last: Operation[Any]) -> None:
+        try:
+            while True:
+                try:
+                    await self.cluster.call(last)
+                    return
+                except OUTAGES:
+                    await asyncio.sleep(_PAUSE_BETWEEN_CALLS)
+        except Error as refusal:
+            log.error("%s could not be ended: %s", xid, refusal)
+            self._given_up.add(xid)
+        except asyncio.CancelledError:
+            # The event loop is ending, and has cancelled every task before the client is closed.
+            if xid in self._unfinished:
+                self._given_up.add(xid)
+            raise
+        finally:
+            self.finish(xid)
+
+    def _left(self) -> list[str]:
+        return sorted(self._given_up.union(self._unfinished))
+
+    def _abandon_all(self) -> None:
+        for xid, keeper in list(self._unfinished.items()):
+            keeper.doubt(ClientClosedError("the client is closed"))
+            self.finish(xid)
+        for repeat in self._repeats:
+            repeat.cancel()
+        self._given_up.clear()
+
+
+def _unreleased(xids: list[str]) -> UnreleasedError:
+    error = UnreleasedError(f"these transactions may still hold rows: {', '.join(xids)}")
+    error.xids = tuple(xids)
+    return error

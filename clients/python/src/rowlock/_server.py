@@ -1,0 +1,51 @@
+"""One attempt at an operation, on one server."""
+
+import json
+from http import HTTPStatus
+from typing import TypeVar
+
+from . import _wire as wire
+from ._batcher import Batcher
+from ._errors import OutcomeUnknownError
+from ._http import Http
+from ._operations import Operation
+
+T = TypeVar("T")
+
+
+class Server:
+    def __init__(self, url: str, http: Http) -> None:
+        self.url = url
+        self._http = http
+        self._batcher = Batcher(url, http)
+
+    async def attempt(self, operation: Operation[T], wait: float, patience: float) -> T:
+        """`wait` is what is left of the operation's, and `patience` is when the caller gives up."""
+        body = operation.body(wait) if operation.method == "POST" else None
+        answer = None
+        # A waiter goes alone, because only closing its connection withdraws it.
+        if body and operation.name_in_batch and wait == 0:
+            answer = await self._batcher.offer(operation.name_in_batch, body, patience)
+        if answer is None:
+            answer = await self._send_alone(operation, body)
+        try:
+            return operation.read(answer)
+        except wire.UNREADABLE:
+            raise self._not_rowlock(HTTPStatus.OK) from None
+
+    async def _send_alone(self, operation: Operation[T], body: bytes | None) -> wire.Json:
+        url = f"{self.url}/v1/{operation.path}"
+        query = operation.query() if body is None else None
+        async with self._http.exchange(operation.method, url, body=body, query=query) as response:
+            text = await response.read()
+        try:
+            answer: wire.Json = json.loads(text)
+            if response.status == HTTPStatus.OK:
+                return answer
+            refusal = wire.refusal_with_status(answer, response.status)
+        except wire.UNREADABLE:
+            raise self._not_rowlock(response.status) from None
+        raise refusal
+
+    def _not_rowlock(self, status: int) -> OutcomeUnknownError:
+        return OutcomeUnknownError(f"{self.url} answered {status}, and not as rowlock does")

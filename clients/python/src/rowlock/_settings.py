@@ -1,0 +1,74 @@
+"""What a client is made with, checked when it is made."""
+
+import os
+import ssl
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+from urllib.parse import urlsplit
+
+from ._durations import Duration, positive_seconds
+from ._errors import invalid
+
+Trust: TypeAlias = str | os.PathLike[str] | ssl.SSLContext
+"""A PEM file of certificates, or a whole TLS context."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    urls: tuple[str, ...]
+    token: str | None = field(repr=False)
+    tls: ssl.SSLContext | None
+    attempt_timeout: float
+    deadline: float
+
+
+def parse_settings(
+    urls: str | Iterable[str],
+    token: str | None,
+    trust: Trust | None,
+    attempt_timeout: Duration,
+    deadline: Duration,
+) -> Settings:
+    listed = urls.split(",") if isinstance(urls, str) else urls
+    parsed = tuple(_url(url.strip()) for url in listed if url.strip())
+    if not parsed:
+        raise invalid("urls", "give at least one, such as http://127.0.0.1:7491")
+    return Settings(
+        urls=parsed,
+        token=_token(token),
+        tls=_tls(trust),
+        attempt_timeout=positive_seconds("attempt_timeout", attempt_timeout),
+        deadline=positive_seconds("deadline", deadline),
+    )
+
+
+def _url(url: str) -> str:
+    # URLs appear in errors and logs, so this comes first and quotes nothing.
+    if "@" in url or "?" in url or "#" in url:
+        raise invalid("urls", "a URL takes no user, password or query; pass a secret as token")
+    try:
+        parts = urlsplit(url)
+        is_whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError as problem:
+        raise invalid("urls", f"{url!r}: {problem}") from None
+    if not is_whole or len(url.split()) > 1:
+        raise invalid("urls", f"{url!r} is not of the form http://HOST:PORT or https://HOST:PORT")
+    return url.rstrip("/")
+
+
+def _token(token: str | None) -> str | None:
+    # A token that was read from a file brings its line ending, and perhaps a byte-order mark.
+    secret = (token or "").removeprefix("\ufeff").strip()
+    if not (secret.isascii() and secret.isprintable()):
+        raise invalid("token", "it must be one line of printable ASCII")
+    return secret or None
+
+
+def _tls(trust: Trust | None) -> ssl.SSLContext | None:
+    if trust is None or isinstance(trust, ssl.SSLContext):
+        return trust
+    try:
+        return ssl.create_default_context(cafile=os.fspath(trust))
+    except OSError as problem:
+        raise invalid("trust", f"cannot read certificates from {trust}: {problem}") from None

@@ -1,0 +1,103 @@
+"""The scoped transaction, for threads."""
+
+import inspect
+from collections.abc import Callable
+from types import TracebackType
+from typing import ParamSpec, Self
+
+from ._answers import Grant
+from ._durations import Duration, seconds
+from ._errors import LocksLostError
+from ._loop_thread import LoopThread
+from ._rows import Rows, read_rows
+from ._scope import Scope
+
+P = ParamSpec("P")
+
+
+class Transaction:
+    """The locks of one xid, for the length of a `with` block. Several threads may share it.
+
+    Leaving the block normally releases the rows, and raises `LocksLostError` if they were lost on
+    the way. Leaving it by any exception marks the xid, runs the undo steps, and releases. If the
+    mark or a step fails, the rows stay held and `RollbackFailedError` says so.
+    """
+
+    def __init__(self, scope: Scope, thread: LoopThread) -> None:
+        self._scope = scope
+        self._thread = thread
+
+    @property
+    def xid(self) -> str:
+        """The xid that the client made up."""
+        return self._scope.xid
+
+    def acquire(
+        self, resource_id: str, rows: Rows, *, wait: Duration = 0, auto_commit: bool = True
+    ) -> Grant:
+        """Takes rows as a new branch, and queues for them for up to `wait`.
+
+        Pass `auto_commit=False` while you have the rows locked in your own database.
+        """
+        rows = read_rows(rows)
+        return self._thread.run(self._scope.acquire(resource_id, rows, wait, auto_commit))
+
+    def on_rollback(self, step: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
+        """Registers an undo step with its arguments.
+
+        Steps run last first, in the thread that leaves the block.
+        """
+        if inspect.iscoroutinefunction(step):
+            raise TypeError("an async undo step needs an AsyncClient")
+        self._scope.on_rollback(step, *args, **kwargs)
+
+    def raise_if_lost(self) -> None:
+        """Raises `LocksLostError` if the rows are lost, or can no longer be known to be held.
+
+        Under a lease, that is before the lease can have lapsed. It asks no server.
+        """
+        self._scope.raise_if_lost()
+
+    def wait_lost(self, timeout: Duration | None = None) -> LocksLostError | None:
+        """Returns the error once the rows are lost, or None at `timeout` or the block's end."""
+        limit = None if timeout is None else seconds("timeout", timeout)
+        try:
+            return self._scope.keeper.report.result(limit)
+        except TimeoutError:
+            return self._scope.keeper.loss()
+
+    def __enter__(self) -> Self:
+        self._scope.begin()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        failure: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # These use `submit`, not `run`: Ctrl-C ends the waiting for them, but they go ahead.
+        steps = self._scope.seal()
+        if failure is None:
+            self._thread.submit(self._scope.release()).result()
+            return
+        if steps:
+            self._undo(steps)
+        self._thread.submit(self._scope.release_after(failure)).result()
+
+    def _undo(self, steps: list[Callable[[], object]]) -> None:
+        marking = self._thread.submit(self._scope.mark())
+        try:
+            marking.result()
+            for step in steps:
+                if inspect.iscoroutine(outcome := step()):
+                    outcome.close()
+                    raise TypeError("an async undo step needs an AsyncClient")
+        except BaseException as failure:
+            if marking.done() and failure is marking.exception():
+                raise
+            not_undone = self._thread.run(self._scope.give_up_undo(failure))
+            if isinstance(failure, KeyboardInterrupt | SystemExit):
+                failure.add_note(str(not_undone))
+                raise
+            raise not_undone from failure

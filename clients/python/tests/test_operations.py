@@ -1,0 +1,179 @@
+"""Every operation and refusal, against a real server."""
+
+import asyncio
+import inspect
+import pickle
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from servers import PATIENCE, wait_until
+
+import rowlock
+from rowlock import AsyncClient, Client
+
+
+def test_a_conflict_names_the_holder(locks: Client, shop: str) -> None:
+    ann, big = f"{shop}-ann", 2**63 - 1
+    locks.acquire(ann, big, shop, {"stock": [7]}, owner="checkout", transaction_id=-big)
+    with pytest.raises(rowlock.ConflictError, match="stock:7") as refused:
+        locks.acquire(f"{shop}-bob", 1, shop, {"stock": [7, 8]}, wait=0.02)
+
+    [holder] = refused.value.holders
+    assert (holder.xid, holder.branch_id, holder.transaction_id) == (ann, big, -big)
+    assert (holder.resource_id, holder.table, holder.pk) == (shop, "stock", "7")
+    assert (holder.owner, holder.status) == ("checkout", "locked")
+    assert abs(datetime.now(UTC) - holder.since) < timedelta(hours=1)
+    assert refused.value.retryable
+    assert pickle.loads(pickle.dumps(refused.value)).holders == (holder,)
+
+
+def test_rows_are_released_by_row_by_branch_and_by_transaction(locks: Client, shop: str) -> None:
+    first = locks.acquire(shop, 1, shop, {"orders": [1, 2, 3]})
+    locks.acquire(shop, 2, shop, rowlock.LockKey("stock:7,8;users:1"))
+    assert not locks.check(shop, {"orders": 1})
+    assert locks.check(shop, {"orders": 1}, xid=shop)
+
+    assert locks.release_rows(shop, shop, {"orders": [1]}) == 1
+    assert locks.release_branch(shop, 1) == 2
+    assert locks.release_transaction(shop) == 3
+
+    second = locks.acquire(f"{shop}-next", 1, shop, {"orders": [1]})
+    assert first.fence is not None
+    assert second.fence is not None
+    assert second.fence > first.fence
+    assert locks.acquire(shop, 3, shop, {"orders": []}).fence is None
+
+
+@pytest.mark.anyio
+async def test_the_asyncio_client_has_every_operation(async_locks: AsyncClient, shop: str) -> None:
+    locks = async_locks
+    await locks.acquire(shop, 1, shop, {"orders": [1, 2]}, lease=600, owner="me", transaction_id=5)
+    await locks.acquire(shop, 2, shop, {"orders": [3]})
+    await locks.acquire(shop, 3, shop, {"orders": [4]})
+    assert (await locks.check(shop, {"orders": 1})).holders[0].transaction_id == 5
+    assert await locks.check(shop, {"orders": 1}, xid=shop, wait=1)
+    assert await locks.renew(shop, 900) == pytest.approx(900, abs=PATIENCE)
+    assert await locks.release_rows(shop, shop, {"orders": 1}) == 1
+    assert await locks.release_branch(shop, 2) == 1
+    await locks.mark_rollbacking(shop)
+    assert (await locks.list_locks(xid=shop, owner="me")).items[0].status == "rollbacking"
+    assert (await locks.list_transactions(xid=shop)).items[0].rows == 2
+    assert await locks.force_release(shop, "stuck") == 2
+    assert (await locks.list_audit(xid=shop)).items[0].reason == "stuck"
+    assert await locks.release_transaction(shop, close=True) == 0
+
+
+def test_the_two_clients_take_the_same_arguments() -> None:
+    def methods(client: type) -> dict[str, object]:
+        return {
+            name.replace("aclose", "close"): inspect.signature(method).parameters
+            for name, method in inspect.getmembers(client, inspect.isfunction)
+            if name == "__init__" or not name.startswith("_")
+        }
+
+    assert methods(Client) == methods(AsyncClient)
+
+
+def test_a_rollbacking_holder_makes_a_local_transaction_fail_fast(locks: Client, shop: str) -> None:
+    locks.acquire(shop, 1, shop, {"stock": 7})
+    locks.mark_rollbacking(shop)
+    with pytest.raises(rowlock.FailFastError) as refused:
+        locks.acquire("bob", 1, shop, {"stock": 7}, auto_commit=False, skip_check_lock=True)
+    assert refused.value.holders[0].status == "rollbacking"
+    assert not refused.value.retryable
+    with pytest.raises(rowlock.FailFastError):
+        locks.acquire("bob", 1, shop, {"stock": 7}, application_data='{"autoCommit":false}')
+
+
+def test_a_deadlock_lists_its_cycle_and_a_release_cancels_a_wait(locks: Client, shop: str) -> None:
+    ann, bob = f"{shop}-ann", f"{shop}-bob"
+    locks.acquire(ann, 1, shop, {"stock": 1})
+    locks.acquire(bob, 1, shop, {"stock": 2})
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(locks.acquire, ann, 2, shop, {"stock": 2}, wait=PATIENCE)
+        wait_until(lambda: any(wait.blocked_by for wait in locks.list_waits()))
+        [wait] = locks.list_waits()
+        assert (wait.xid, wait.branch_id, wait.blocked_by[0].holder) == (ann, 2, bob)
+        assert wait.waited + wait.remaining == pytest.approx(PATIENCE, abs=5)
+
+        with pytest.raises(rowlock.DeadlockError) as refused:
+            locks.acquire(bob, 2, shop, {"stock": 1}, wait=PATIENCE)
+        assert [(edge.waiter, edge.pk) for edge in refused.value.cycle] == [(bob, "1"), (ann, "2")]
+
+        locks.release_transaction(ann)
+        assert isinstance(waiting.exception(), rowlock.CancelledError)
+
+
+def test_leases_closing_and_the_audit_trail(locks: Client, shop: str) -> None:
+    locks.acquire(shop, 1, shop, {"jobs": "report"})
+    with pytest.raises(rowlock.NoLeaseError):
+        locks.renew(shop, 10)
+    locks.acquire(shop, 2, shop, {"jobs": "report"}, lease=timedelta(minutes=10))
+    assert locks.list_transactions(xid=shop).items[0].lease == pytest.approx(600, abs=PATIENCE)
+
+    assert locks.force_release(shop, "its host is gone") == 1
+    with pytest.raises(rowlock.ClosedError) as refused:
+        locks.acquire(shop, 3, shop, {"jobs": "report"})
+    assert refused.value.reason == "forced"
+    [entry] = locks.list_audit(xid=shop).items
+    assert (entry.action, entry.row_keys) == ("forced", (f"{shop}^^^jobs^^^report",))
+
+
+def test_a_listing_is_filtered_and_paged(locks: Client, shop: str) -> None:
+    locks.acquire(shop, 1, shop, {"orders": range(3), "stock": 7})
+    first = locks.list_locks(resource_id=shop, table="orders", limit=2)
+    second = locks.list_locks(resource_id=shop, table="orders", limit=2, after=first.next)
+    assert [lock.pk for lock in first.items + second.items] == ["0", "1", "2"]
+    assert second.next is None
+    assert len(locks.list_locks(resource_id=shop, pk=7).items) == 1
+    assert locks.list_locks(resource_id=shop, older_than=timedelta(days=1)).items == ()
+
+
+@pytest.mark.parametrize(
+    "pk", ["17", "a,b;c:d", 'q"\\\n&x=1+%20#?', "ключ🔑", uuid.uuid4(), -(2**70)]
+)
+def test_one_pk_is_one_row_whatever_is_in_it(
+    locks: Client, shop: str, pk: str | int | uuid.UUID
+) -> None:
+    locks.acquire(shop, 1, shop, {"orders": pk})
+    assert [lock.pk for lock in locks.list_locks(xid=shop).items] == [str(pk)]
+    assert len(locks.list_locks(xid=shop, pk=pk).items) == 1
+
+
+def test_a_request_of_more_than_a_megabyte_goes_through(locks: Client, shop: str) -> None:
+    pks = (f"{number:0500}" for number in range(2500))
+    locks.acquire(shop, 1, shop, {"orders": pks})
+    assert locks.release_transaction(shop) == 2500
+
+
+def test_the_servers_limits_are_named(locks: Client, shop: str) -> None:
+    with pytest.raises(rowlock.TooLargeError) as too_large:
+        locks.acquire("x" * 300, 1, shop, {"stock": 7})
+    assert (too_large.value.setting, too_large.value.limit) == ("max_xid_bytes", 256)
+    with pytest.raises(rowlock.InvalidError) as invalid:
+        locks.acquire("", 1, shop, {"stock": 7})
+    assert invalid.value.field == "xid"
+
+
+@pytest.mark.anyio
+async def test_waiters_cannot_keep_out_the_release_and_cancelling_withdraws_them(
+    async_locks: AsyncClient, shop: str
+) -> None:
+    locks = async_locks
+    await locks.acquire(shop, 1, shop, {"stock": 7})
+    # More than aiohttp's own limit on connections.
+    waiters = [
+        asyncio.create_task(locks.acquire(f"{shop}-{n}", 1, shop, {"stock": 7}, wait=PATIENCE))
+        for n in range(110)
+    ]
+    while len(await locks.list_waits()) < len(waiters):
+        await asyncio.sleep(0.01)
+    for waiter in waiters:
+        waiter.cancel()
+    async with asyncio.timeout(PATIENCE / 2):
+        while await locks.list_waits():
+            await asyncio.sleep(0.01)
+    await locks.release_transaction(shop)
+    assert await locks.check(shop, {"stock": 7})
