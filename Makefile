@@ -31,6 +31,7 @@ test:
 	@scripts/install cc openssl postgres pgbouncer redis chromium chromedriver java python curl ps nss_wrapper
 	$(CARGO) test --locked --no-run
 	@"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --no-fail-fast
+	@ROWLOCK_TEST_BINARY="$(TARGET)/debug/rowlock" "$(TARGET)/debug/rowlock" with-postgres -- clients/python/check
 
 test-upgrade:
 	@scripts/install cc openssl postgres ps

@@ -1,4 +1,4 @@
-//! The example clients, against a real server and against one that gives scripted refusals.
+//! The example client, against a real server and against one that gives scripted refusals.
 
 use std::process::Output;
 
@@ -14,11 +14,8 @@ use crate::api::{Api, LOCK};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/clients");
 
-enum Client {
-    Python,
-    /// Compiled once, into this folder.
-    Java(TempDir),
-}
+/// Compiled once, into this folder.
+struct Client(TempDir);
 
 impl Client {
     async fn java() -> Self {
@@ -26,30 +23,15 @@ impl Client {
         let mut javac = Command::new("javac");
         javac.arg("-d").arg(classes.path()).arg(format!("{EXAMPLES}/Rm.java"));
         assert!(javac.status().await.expect("the tests need a JDK, 17 or later").success());
-        Self::Java(classes)
+        Self(classes)
     }
 
     async fn run(&self, url: &str, xid: &str, token: &str) -> Output {
-        let mut command;
-        match self {
-            Self::Python => {
-                command = Command::new("python3");
-                command.arg(format!("{EXAMPLES}/rm.py")).env("no_proxy", "*");
-            }
-            Self::Java(classes) => {
-                command = Command::new("java");
-                command.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(classes.path()).arg("Rm");
-            }
-        }
+        let mut command = Command::new("java");
+        command.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(self.0.path()).arg("Rm");
         command.args([url, xid, "orders:1"]).env("ROWLOCK_TOKEN", token).kill_on_drop(true);
-        command.output().await.expect("the tests need python3 and java")
+        command.output().await.expect("the tests need java")
     }
-}
-
-#[tokio::test]
-async fn the_python_client_handles_every_answer() {
-    with_a_real_server(&Client::Python).await;
-    with_scripted_answers(&Client::Python).await;
 }
 
 #[tokio::test]
