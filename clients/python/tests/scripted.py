@@ -77,8 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
         script = self.server.script
         route = self.path.removeprefix("/v1/").partition("?")[0]
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        # A test that has seen this request may replace the answer for later ones.
+        answer_now = script.answer
         script.requests.append((route, body))
-        reply = script.answer(route, body)
+        reply = answer_now(route, body)
         if reply == SILENCE:
             script.is_over.wait()
         elif isinstance(reply, tuple):

@@ -11,7 +11,7 @@ from scripted import GRANTED, HANG_UP, Json, Reply, Scripted, refusal
 from servers import Server, database_url
 
 import rowlock
-from rowlock import AsyncClient, _batcher
+from rowlock import AsyncClient, _batcher, _server
 
 pytestmark = pytest.mark.anyio
 
@@ -117,13 +117,15 @@ async def test_a_long_line_is_read_whole() -> None:
 
 
 async def test_a_real_server_judges_each_request_of_a_batch_alone(
-    async_locks: AsyncClient, shop: str
+    async_locks: AsyncClient, shop: str, monkeypatch: pytest.MonkeyPatch
 ) -> None:
     locks = async_locks
     for name in ("rows", "branch", "all", "mark", "renew"):
         await locks.acquire(f"{shop}-{name}", 1, shop, {name: [1, 2]}, lease=600)
     await locks.acquire(shop, 2, shop, {"users": range(16)})
 
+    # The single routes would give the same answers, and hide a batch that the server cannot read.
+    monkeypatch.delattr(_server.Server, "_send_alone")
     outcomes = await asyncio.gather(
         locks.acquire(f"{shop}-new", 1, shop, {}),
         locks.acquire("", 1, shop, {"orders": 1}),

@@ -1,6 +1,7 @@
 """`/openapi.json` is good enough for a code generator."""
 
 import importlib
+import json
 import os
 import subprocess
 import sys
@@ -18,7 +19,10 @@ def test_a_generated_client_takes_and_releases_a_lock(
     tools = Path(sys.executable).parent
     monkeypatch.setenv("PATH", str(tools), prepend=os.pathsep)
     monkeypatch.setenv("no_proxy", "*")
-    source = ["--url", f"{server.url}/openapi.json", "--fail-on-warning"]
+    # The generator knows no line-by-line responses, so it is told to hand over a batch's bytes.
+    overrides = {"content_type_overrides": {"application/x-ndjson": "application/octet-stream"}}
+    (tmp_path / "config.json").write_text(json.dumps(overrides))
+    source = ["--url", f"{server.url}/openapi.json", "--config", "config.json", "--fail-on-warning"]
     output = ["--meta", "none", "--output-path", "generated"]
     generate = [str(tools / "openapi-python-client"), "generate", *source, *output]
     subprocess.run(generate, cwd=tmp_path, check=True)

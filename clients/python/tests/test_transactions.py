@@ -185,13 +185,13 @@ def test_renewals_go_on_until_the_ending_is_confirmed(ending: str) -> None:
             since_the_first_try = server.routes[server.routes.index(ending) :]
             wait = since_the_first_try.count("renew") < 2
             return refusal("unavailable") if wait else released(1)
-        return 200, {"fence": "7", "remaining_ms": 1000, "released": 1}
+        return 200, {"fence": "7", "remaining_ms": 2000, "released": 1}
 
     with Scripted() as server, Client(server.url) as locks, ExitStack() as stack:
         server.answer = answer
         if ending == "rollbacking":
             stack.enter_context(pytest.raises(KeyError))
-        with locks.transaction(lease=1) as tx:
+        with locks.transaction(lease=2) as tx:
             tx.acquire("shop", {"stock": 7})
             tx.on_rollback(time.sleep, 0)
             if ending == "rollbacking":
