@@ -107,6 +107,7 @@ def fault(kind: str, server: Server) -> Iterator[None]:
         server.start()
 
 
+@pytest.mark.timeout(600 + 10 * FAULTS)
 @pytest.mark.parametrize("face", [take_turns_in_threads, take_turns_in_tasks])
 def test_no_two_hold_the_row_nobody_sees_an_error_and_no_lock_is_left(
     face: Callable[[list[str], Turns, range], None],
