@@ -70,7 +70,9 @@ class Server:
         )
         assert self._process.stdout
         line = self._process.stdout.readline()
-        assert line.startswith("listening on "), "the server did not start"
+        if not line.startswith("listening on "):
+            self.stop()
+            raise AssertionError("the server did not start; its log is in the captured stderr")
         self.url: str = line.split()[-1]
         self._address = self.url.partition("://")[2]
 
