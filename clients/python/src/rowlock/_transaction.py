@@ -7,7 +7,7 @@ from typing import ParamSpec, Self
 
 from ._answers import Grant
 from ._durations import Duration, seconds
-from ._errors import LocksLostError
+from ._errors import Error, LocksLostError
 from ._loop_thread import LoopThread
 from ._rows import Rows, read_rows
 from ._scope import Scope
@@ -86,15 +86,17 @@ class Transaction:
         self._thread.submit(self._scope.release_after(failure)).result()
 
     def _undo(self, steps: list[Callable[[], object]]) -> None:
-        marking = self._thread.submit(self._scope.mark())
+        is_marked = False
         try:
-            marking.result()
+            # Ctrl-C can strike inside `submit` too, when the mark has already left.
+            self._thread.submit(self._scope.mark()).result()
+            is_marked = True
             for step in steps:
                 if inspect.iscoroutine(outcome := step()):
                     outcome.close()
                     raise TypeError("an async undo step needs an AsyncClient")
         except BaseException as failure:
-            if marking.done() and failure is marking.exception():
+            if isinstance(failure, Error) and not is_marked:
                 raise
             not_undone = self._thread.run(self._scope.give_up_undo(failure))
             if isinstance(failure, KeyboardInterrupt | SystemExit):
