@@ -12,7 +12,6 @@ WITH page AS MATERIALIZED (
     GROUP BY xid, action
 )
 SELECT page.id || ' ' || page.xid AS position, e.xid, e.action, e.at, e.operator, e.reason, e.released,
-       ARRAY(SELECT jsonb_array_elements_text(part) FROM jsonb_array_elements(e.parts) AS part
-             LIMIT CASE WHEN $1 IS NULL THEN 1000 END) AS row_keys
+       ARRAY(SELECT jsonb_path_query(e.parts, '$[*][*]') #>> '{}' LIMIT CASE WHEN $1 IS NULL THEN 1000 END) AS row_keys
 FROM page JOIN entries e ON (e.xid, e.action) = (page.xid, page.action)
 ORDER BY page.id DESC, page.xid DESC

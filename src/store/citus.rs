@@ -27,6 +27,11 @@ pub(super) const DISTRIBUTE: &str = sql_file!("citus", distribute);
 /// The node of each schema that has a table named `$1`.
 pub(super) const NODES: &str = sql_file!("citus", nodes);
 
+/// Whether a worker's warnings reach this connection.
+pub(super) const PASSES_WARNINGS: &str = sql_file!("citus", passes_warnings);
+pub(super) const WARNINGS_ARE_HIDDEN: &str = "behind a pooler, rowlock needs client_min_messages \
+    and citus.worker_min_messages at 'warning' or below for its database user";
+
 /// The version of the extension, if this database has it.
 pub(super) async fn version(client: &Client) -> Result<Option<String>, SetupError> {
     let rows = client.query_typed(sql_file!("citus", version), &[]).await.map_err(setup_failed)?;
@@ -74,6 +79,11 @@ pub(super) async fn require_own_placement(client: &Client, home: &Names) -> Resu
     Ok(())
 }
 
+/// Keeps Citus from repeating the `statements` on its workers.
+pub(super) fn locally(statements: &str) -> String {
+    sql_file!("citus", locally).replace("{statements}", statements)
+}
+
 /// The SQL that creates the functions of one partition, with its shards in place of its tables.
 pub(super) fn create_functions(names: &Names) -> String {
     let tables = Regex::new(r"\{table(\w*)\}").expect("the pattern is valid");
@@ -90,9 +100,15 @@ pub(super) fn create_functions(names: &Names) -> String {
 /// Whether an error proves that the worker has rolled the statement back. One from the Citus
 /// coordinator itself, such as a cancel, can come after the worker has committed.
 pub(super) fn proves_rollback(error: &DbError) -> bool {
+    // The Citus coordinator can hold partitions too, and then it raises these itself.
+    let code: &SqlState = error.code();
+    if code.code().starts_with("RL")
+        || [SqlState::LOCK_NOT_AVAILABLE, SqlState::UNTRANSLATABLE_CHARACTER].contains(code)
+    {
+        return true;
+    }
     // Citus reports as a mere error that a worker's backend was ended, perhaps after its commit.
-    let was_ended =
-        error.code().code().starts_with("57P") || *error.code() == SqlState::INTERNAL_ERROR;
+    let was_ended = code.code().starts_with("57P") || *code == SqlState::INTERNAL_ERROR;
     error.routine() == Some("ReportResultError") && !was_ended
 }
 

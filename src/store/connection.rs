@@ -131,6 +131,13 @@ impl Connection {
             self.query_bare(&sql.configure, &[]).await?;
             self.backend = Backend::Own { prepared: HashMap::default() };
         }
+        if sql.names.is_on_a_worker() {
+            let is_direct: &Arguments = &[(&is_direct, Type::BOOL)];
+            let passes: bool = self.query_bare(citus::PASSES_WARNINGS, is_direct).await?[0].get(0);
+            if !passes {
+                return Err(FailureKind::Rejected.because(citus::WARNINGS_ARE_HIDDEN));
+            }
+        }
         Ok(())
     }
 

@@ -125,7 +125,7 @@ impl Plan {
 
     fn create(&mut self, has_schema: bool, key_mode: KeyMode) -> Result<(), SetupError> {
         if !has_schema {
-            self.steps.push(step(CREATE_SCHEMA, [&self.home]));
+            self.create_schemas(step(CREATE_SCHEMA, [&self.home]));
         }
         match self.home.layout {
             Layout::Whole => {
@@ -138,6 +138,13 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Citus creates a schema on its workers once a table needs it. Had it done so here, the
+    /// superuser's connection on which it registers sequences would not see the schema yet.
+    fn create_schemas(&mut self, Step { description, sql }: Step) {
+        let sql = if self.home.layout.is_on_citus() { citus::locally(&sql) } else { sql };
+        self.steps.push(Step { description, sql });
     }
 
     fn complete_whole_table(&mut self) {
@@ -163,7 +170,7 @@ impl Plan {
             );
             return Err(SetupError::setting("partitions", problem));
         }
-        self.steps.push(step(CREATE_PARTITION_SCHEMAS, &self.partitions));
+        self.create_schemas(step(CREATE_PARTITION_SCHEMAS, &self.partitions));
         self.everywhere(CREATE_TABLE);
         self.everywhere(CREATE_SIDE_TABLES);
         self.upgrade(1);
@@ -192,6 +199,8 @@ impl Plan {
         let functions = |names: &Names| {
             if names.is_on_a_worker() {
                 citus::create_functions(names)
+            } else if names.layout.is_on_citus() {
+                citus::locally(&names.fill(FUNCTIONS))
             } else {
                 names.fill(FUNCTIONS)
             }
