@@ -18,6 +18,7 @@ GRANTED: Reply = (200, {"fence": "7"})
 MARKED: Reply = (200, {})
 
 _STATUSES = {
+    "invalid": 400,
     "forbidden": 403,
     "not_found": 404,
     "too_slow": 408,

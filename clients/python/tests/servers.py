@@ -34,12 +34,18 @@ def run_sql(statement: str, schema: str) -> None:
 
 
 @contextmanager
-def scratch_schema() -> Iterator[str]:
+def scratch_schema(partitions: int = 0) -> Iterator[str]:
     schema = f"python_{secrets.token_hex(6)}"
     try:
         yield schema
     finally:
+        for partition in range(partitions):
+            run_sql("DROP SCHEMA IF EXISTS {} CASCADE", partition_schema(schema, partition))
         run_sql("DROP SCHEMA IF EXISTS {} CASCADE", schema)
+
+
+def partition_schema(schema: str, partition: int) -> str:
+    return f"{schema}_lock_table_{partition}"
 
 
 def wait_until(condition: Callable[[], object]) -> None:

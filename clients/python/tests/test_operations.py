@@ -4,14 +4,17 @@ import asyncio
 import inspect
 import pickle
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import pytest
-from servers import PATIENCE, wait_until
+from servers import PATIENCE, Server, wait_until
 
 import rowlock
 from rowlock import AsyncClient, Client
+
+PATIENT: dict[str, Any] = {"wait": PATIENCE, "wait_through_rollback": True}
 
 
 def test_a_conflict_names_the_holder(locks: Client, shop: str) -> None:
@@ -87,7 +90,13 @@ def test_a_rollbacking_holder_makes_a_local_transaction_fail_fast(locks: Client,
         locks.acquire("bob", 1, shop, {"stock": 7}, application_data='{"autoCommit":false}')
 
 
-def test_a_deadlock_lists_its_cycle_and_a_release_cancels_a_wait(locks: Client, shop: str) -> None:
+def test_a_deadlock_lists_its_cycle_and_a_release_cancels_a_wait(
+    server: Server, locks: Client, shop: str
+) -> None:
+    async def list_deadlocks_with_asyncio() -> tuple[rowlock.Deadlock, ...]:
+        async with AsyncClient(server.url) as async_locks:
+            return await async_locks.list_deadlocks()
+
     ann, bob = f"{shop}-ann", f"{shop}-bob"
     locks.acquire(ann, 1, shop, {"stock": 1})
     locks.acquire(bob, 1, shop, {"stock": 2})
@@ -102,8 +111,82 @@ def test_a_deadlock_lists_its_cycle_and_a_release_cancels_a_wait(locks: Client, 
             locks.acquire(bob, 2, shop, {"stock": 1}, wait=PATIENCE)
         assert [(edge.waiter, edge.pk) for edge in refused.value.cycle] == [(bob, "1"), (ann, "2")]
 
+        wait_until(lambda: any(deadlock.victim == bob for deadlock in locks.list_deadlocks()))
+        newest = locks.list_deadlocks()[0]
+        assert (newest.cycle, newest.coordinator) == (refused.value.cycle, wait.coordinator)
+        assert abs(datetime.now(UTC) - newest.at) < timedelta(hours=1)
+        assert asyncio.run(list_deadlocks_with_asyncio())[0] == newest
+
         locks.release_transaction(ann)
         assert isinstance(waiting.exception(), rowlock.CancelledError)
+
+
+def test_only_those_who_ask_wait_through_a_rollback(locks: Client, shop: str) -> None:
+    locks.acquire(shop, 1, shop, {"stock": [1, 2, 3]})
+    locks.mark_rollbacking(shop)
+    with pytest.raises(rowlock.ConflictError):
+        locks.acquire("bob", 1, shop, {"stock": 1}, wait=PATIENCE)
+
+    with locks.transaction() as tx, ThreadPoolExecutor() as threads:
+        waiters: list[Future[Any]] = [
+            threads.submit(locks.acquire, f"{shop}-bob", 1, shop, {"stock": 1}, **PATIENT),
+            threads.submit(tx.acquire, shop, {"stock": 2}, **PATIENT),
+            threads.submit(locks.check, shop, {"stock": 3}, **PATIENT),
+        ]
+        wait_until(lambda: sum(bool(wait.blocked_by) for wait in locks.list_waits()) == 3)
+        locks.release_transaction(shop)
+        assert all(waiter.result() for waiter in waiters)
+
+
+@pytest.mark.anyio
+async def test_tasks_wait_through_a_rollback_too(async_locks: AsyncClient, shop: str) -> None:
+    locks = async_locks
+    await locks.acquire(shop, 1, shop, {"stock": [1, 2, 3]})
+    await locks.mark_rollbacking(shop)
+    async with locks.transaction() as tx:
+        waiters = asyncio.gather(
+            locks.acquire(f"{shop}-bob", 1, shop, {"stock": 1}, **PATIENT),
+            tx.acquire(shop, {"stock": 2}, **PATIENT),
+            locks.check(shop, {"stock": 3}, **PATIENT),
+        )
+        async with asyncio.timeout(PATIENCE):
+            while sum(bool(wait.blocked_by) for wait in await locks.list_waits()) < 3:
+                await asyncio.sleep(0.01)
+        await locks.release_transaction(shop)
+        assert all(await waiters)
+
+
+@pytest.mark.anyio
+async def test_the_waits_of_another_coordinator_are_listed_on_request(
+    locks: Client, async_locks: AsyncClient, own_server: Server, shop: str
+) -> None:
+    locks.acquire(shop, 1, shop, {"stock": 7})
+    with Client(own_server.url) as other, ThreadPoolExecutor() as threads:
+        waiting = threads.submit(other.acquire, "bob", 1, shop, {"stock": 7}, wait=PATIENCE)
+        wait_until(lambda: any(wait.resource_id == shop for wait in locks.list_waits(all=True)))
+        [there] = other.list_waits()
+        assert there.coordinator
+        everywhere = await async_locks.list_waits(all=True)
+        assert (there.coordinator, "bob") in [(wait.coordinator, wait.xid) for wait in everywhere]
+        assert locks.list_waits() == await async_locks.list_waits() == ()
+        locks.release_transaction(shop)
+        assert waiting.result().fence
+    locks.release_transaction("bob")
+
+
+def test_a_listing_shows_every_owner_and_how_long_an_undo_has_run(locks: Client, shop: str) -> None:
+    locks.acquire(shop, 1, shop, {"stock": 1}, owner="checkout")
+    locks.acquire(shop, 2, shop, {"stock": 2}, owner="billing")
+    [running] = locks.list_transactions(xid=shop, rollbacking_for=None).items
+    assert (running.owners, running.rollbacking_for) == (("billing", "checkout"), None)
+    assert locks.list_transactions(xid=shop, rollbacking_for=0).items == ()
+
+    locks.mark_rollbacking(shop)
+    wait_until(lambda: locks.list_locks(xid=shop, rollbacking_for=0.05).items)
+    [marked] = locks.list_transactions(xid=shop, rollbacking_for=0.05).items
+    assert marked.rollbacking_for is not None
+    assert 0.05 <= marked.rollbacking_for <= marked.age
+    assert locks.list_transactions(xid=shop, rollbacking_for=timedelta(minutes=10)).items == ()
 
 
 def test_leases_closing_and_the_audit_trail(locks: Client, shop: str) -> None:

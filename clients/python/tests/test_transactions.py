@@ -69,7 +69,8 @@ def test_with_no_undo_step_it_just_releases() -> None:
     ):
         tx.acquire("shop", {"stock": 7})
         raise KeyError
-    assert server.requests[1:] == [("release/transaction", {"xid": tx.xid, "close": True})]
+    release = {"xid": tx.xid, "close": True, "resource_ids": ["shop"]}
+    assert server.requests[1:] == [("release/transaction", release)]
 
 
 def test_a_failed_undo_keeps_the_rows_and_says_so(locks: Client, shop: str) -> None:

@@ -6,7 +6,17 @@
         grant = tx.acquire("shop", {"stock": [7]}, wait=2.0)
 """
 
-from ._answers import AuditEntry, Edge, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._answers import (
+    AuditEntry,
+    Deadlock,
+    Edge,
+    Grant,
+    Lock,
+    Lockable,
+    Page,
+    TransactionSummary,
+    Wait,
+)
 from ._async_client import AsyncClient
 from ._async_transaction import AsyncTransaction
 from ._client import Client
@@ -44,6 +54,7 @@ __all__ = [
     "ClientClosedError",
     "ClosedError",
     "ConflictError",
+    "Deadlock",
     "DeadlockError",
     "Edge",
     "Error",

@@ -53,7 +53,12 @@ class TransactionSummary:
     transaction_id: int | None
     rows: int
     status: str
+    rollbacking_for: float | None
+    """How long ago it was marked, if it was. A server of the first release does not say."""
     owner: str | None
+    """One of `owners`."""
+    owners: tuple[str, ...]
+    """The labels on its locks, sorted. A server of the first release gives only `owner`."""
     since: datetime
     age: float
     lease: float | None
@@ -75,6 +80,8 @@ class Edge:
 class Wait:
     """A request that is waiting for rows."""
 
+    coordinator: str | None
+    """The coordinator in which it waits. A server of the first release does not say."""
     xid: str | None
     branch_id: int | None
     owner: str | None
@@ -82,6 +89,19 @@ class Wait:
     blocked_by: tuple[Edge, ...]
     waited: float
     remaining: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deadlock:
+    """A cycle of waits that was broken."""
+
+    at: datetime
+    coordinator: str
+    """The coordinator that refused the victim."""
+    victim: str
+    """The xid whose request was refused."""
+    cycle: tuple[Edge, ...]
+    """Every edge, starting with the victim's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Self, Unpack
 
 from . import _operations as operations
-from ._answers import AuditEntry, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._answers import AuditEntry, Deadlock, Grant, Lock, Lockable, Page, TransactionSummary, Wait
 from ._async_transaction import AsyncTransaction
 from ._cluster import Cluster
 from ._durations import Duration, seconds
-from ._operations import Listing
+from ._operations import Listing, ResourceIds
 from ._rows import Rows
 from ._scope import Scope
 from ._scopes import Scopes
@@ -48,6 +48,7 @@ class AsyncClient:
         rows: Rows,
         *,
         wait: Duration = 0,
+        wait_through_rollback: bool = False,
         lease: Duration | None = None,
         owner: str | None = None,
         transaction_id: int | None = None,
@@ -62,6 +63,7 @@ class AsyncClient:
             resource_id,
             rows,
             wait=wait,
+            wait_through_rollback=wait_through_rollback,
             lease=lease,
             owner=owner,
             transaction_id=transaction_id,
@@ -72,30 +74,43 @@ class AsyncClient:
         return await self._cluster.call(acquire)
 
     async def check(
-        self, resource_id: str, rows: Rows, *, xid: str | None = None, wait: Duration = 0
+        self,
+        resource_id: str,
+        rows: Rows,
+        *,
+        xid: str | None = None,
+        wait: Duration = 0,
+        wait_through_rollback: bool = False,
     ) -> Lockable:
         """See `Client.check`."""
-        return await self._cluster.call(operations.check(resource_id, rows, xid, wait))
+        check = operations.check(resource_id, rows, xid, wait, wait_through_rollback)
+        return await self._cluster.call(check)
 
-    async def release_branch(self, xid: str, branch_id: int) -> int:
+    async def release_branch(
+        self, xid: str, branch_id: int, *, resource_ids: ResourceIds = None
+    ) -> int:
         """See `Client.release_branch`."""
-        return await self._cluster.call(operations.release_branch(xid, branch_id))
+        return await self._cluster.call(operations.release_branch(xid, branch_id, resource_ids))
 
-    async def release_transaction(self, xid: str, *, close: bool = False) -> int:
+    async def release_transaction(
+        self, xid: str, *, close: bool = False, resource_ids: ResourceIds = None
+    ) -> int:
         """See `Client.release_transaction`."""
-        return await self._cluster.call(operations.release_transaction(xid, close=close))
+        return await self._cluster.call(
+            operations.release_transaction(xid, resource_ids, close=close)
+        )
 
     async def release_rows(self, xid: str, resource_id: str, rows: Rows) -> int:
         """See `Client.release_rows`."""
         return await self._cluster.call(operations.release_rows(xid, resource_id, rows))
 
-    async def mark_rollbacking(self, xid: str) -> None:
+    async def mark_rollbacking(self, xid: str, *, resource_ids: ResourceIds = None) -> None:
         """See `Client.mark_rollbacking`."""
-        await self._cluster.call(operations.mark_rollbacking(xid))
+        await self._cluster.call(operations.mark_rollbacking(xid, resource_ids))
 
-    async def renew(self, xid: str, lease: Duration) -> float:
+    async def renew(self, xid: str, lease: Duration, *, resource_ids: ResourceIds = None) -> float:
         """See `Client.renew`."""
-        return await self._cluster.call(operations.renew(xid, lease))
+        return await self._cluster.call(operations.renew(xid, lease, resource_ids))
 
     async def force_release(self, xid: str, reason: str) -> int:
         """See `Client.force_release`."""
@@ -109,9 +124,13 @@ class AsyncClient:
         """See `Client.list_transactions`."""
         return await self._cluster.call(operations.list_transactions(listing))
 
-    async def list_waits(self) -> tuple[Wait, ...]:
+    async def list_waits(self, *, all: bool = False) -> tuple[Wait, ...]:
         """See `Client.list_waits`."""
-        return await self._cluster.call(operations.list_waits())
+        return await self._cluster.call(operations.list_waits(all=all))
+
+    async def list_deadlocks(self) -> tuple[Deadlock, ...]:
+        """See `Client.list_deadlocks`."""
+        return await self._cluster.call(operations.list_deadlocks())
 
     async def list_audit(
         self, *, xid: str | None = None, limit: int | None = None, after: str | None = None

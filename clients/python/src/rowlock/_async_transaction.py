@@ -32,14 +32,23 @@ class AsyncTransaction:
         return self._scope.xid
 
     async def acquire(
-        self, resource_id: str, rows: Rows, *, wait: Duration = 0, auto_commit: bool = True
+        self,
+        resource_id: str,
+        rows: Rows,
+        *,
+        wait: Duration = 0,
+        wait_through_rollback: bool = False,
+        auto_commit: bool = True,
     ) -> Grant:
         """Takes rows as a new branch, and queues for them for up to `wait`.
 
-        Pass `auto_commit=False` while you have the rows locked in your own database. Cancelling
-        withdraws a wait, and the transaction's end frees whatever was granted all the same.
+        Pass `auto_commit=False` while you have the rows locked in your own database. Pass
+        `wait_through_rollback=True` if you touch them only after the grant. Cancelling withdraws a
+        wait, and the transaction's end frees whatever was granted all the same.
         """
-        return await self._scope.acquire(resource_id, rows, wait, auto_commit)
+        return await self._scope.acquire(
+            resource_id, rows, wait, wait_through_rollback, auto_commit
+        )
 
     def on_rollback(self, step: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Registers an undo step, plain or async, with its arguments. Steps run last first."""

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from typing import Self, TypeVar, Unpack
 
 from . import _operations as operations
-from ._answers import AuditEntry, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._answers import AuditEntry, Deadlock, Grant, Lock, Lockable, Page, TransactionSummary, Wait
 from ._cluster import Cluster, log
 from ._durations import Duration, seconds
 from ._errors import ClientClosedError, UnreleasedError
 from ._loop_thread import LoopThread
-from ._operations import Listing, Operation
+from ._operations import Listing, Operation, ResourceIds
 from ._rows import Rows
 from ._scope import Scope
 from ._scopes import Scopes
@@ -69,6 +69,7 @@ class Client:
         rows: Rows,
         *,
         wait: Duration = 0,
+        wait_through_rollback: bool = False,
         lease: Duration | None = None,
         owner: str | None = None,
         transaction_id: int | None = None,
@@ -79,7 +80,8 @@ class Client:
         """Takes all the rows or none, for an xid that you end yourself.
 
         It queues for them for up to `wait`. Pass `auto_commit=False` while you have the rows locked
-        in your own database. Nothing renews the `lease` but `renew`.
+        in your own database. Pass `wait_through_rollback=True` if you touch them only after the
+        grant. Nothing renews the `lease` but `renew`.
         """
         acquire = operations.acquire(
             xid,
@@ -87,6 +89,7 @@ class Client:
             resource_id,
             rows,
             wait=wait,
+            wait_through_rollback=wait_through_rollback,
             lease=lease,
             owner=owner,
             transaction_id=transaction_id,
@@ -97,33 +100,46 @@ class Client:
         return self._call(acquire)
 
     def check(
-        self, resource_id: str, rows: Rows, *, xid: str | None = None, wait: Duration = 0
+        self,
+        resource_id: str,
+        rows: Rows,
+        *,
+        xid: str | None = None,
+        wait: Duration = 0,
+        wait_through_rollback: bool = False,
     ) -> Lockable:
         """Says whether the rows are free of holders other than `xid`. It reserves nothing."""
-        return self._call(operations.check(resource_id, rows, xid, wait))
+        check = operations.check(resource_id, rows, xid, wait, wait_through_rollback)
+        return self._call(check)
 
-    def release_branch(self, xid: str, branch_id: int) -> int:
+    def release_branch(self, xid: str, branch_id: int, *, resource_ids: ResourceIds = None) -> int:
         """Releases one branch's rows, and returns how many came free."""
-        return self._call(operations.release_branch(xid, branch_id))
+        return self._call(operations.release_branch(xid, branch_id, resource_ids))
 
-    def release_transaction(self, xid: str, *, close: bool = False) -> int:
+    def release_transaction(
+        self, xid: str, *, close: bool = False, resource_ids: ResourceIds = None
+    ) -> int:
         """Releases all the xid's rows, and returns how many came free.
 
         `close` also refuses any later acquire, such as an attempt that a silent server still has.
+
+        `resource_ids` is your word that the xid has asked for rows in no other resources, granted
+        or not. Only their partitions are then asked. `release_branch`, `mark_rollbacking` and
+        `renew` take it too.
         """
-        return self._call(operations.release_transaction(xid, close=close))
+        return self._call(operations.release_transaction(xid, resource_ids, close=close))
 
     def release_rows(self, xid: str, resource_id: str, rows: Rows) -> int:
         """Releases those of the rows that the xid holds, and returns how many came free."""
         return self._call(operations.release_rows(xid, resource_id, rows))
 
-    def mark_rollbacking(self, xid: str) -> None:
+    def mark_rollbacking(self, xid: str, *, resource_ids: ResourceIds = None) -> None:
         """Closes the xid and ends its lease, and keeps its rows for the undo."""
-        self._call(operations.mark_rollbacking(xid))
+        self._call(operations.mark_rollbacking(xid, resource_ids))
 
-    def renew(self, xid: str, lease: Duration) -> float:
+    def renew(self, xid: str, lease: Duration, *, resource_ids: ResourceIds = None) -> float:
         """Extends the xid's lease, and returns the seconds that are left of it."""
-        return self._call(operations.renew(xid, lease))
+        return self._call(operations.renew(xid, lease, resource_ids))
 
     def force_release(self, xid: str, reason: str) -> int:
         """Frees and closes an xid as an operator, audited, and returns how many rows came free."""
@@ -137,9 +153,13 @@ class Client:
         """Lists the xids that hold rows, oldest first."""
         return self._call(operations.list_transactions(listing))
 
-    def list_waits(self) -> tuple[Wait, ...]:
-        """Lists the requests that wait in the server in use, by arrival."""
-        return self._call(operations.list_waits())
+    def list_waits(self, *, all: bool = False) -> tuple[Wait, ...]:
+        """Lists the requests that wait in the server in use, or in `all` coordinators."""
+        return self._call(operations.list_waits(all=all))
+
+    def list_deadlocks(self) -> tuple[Deadlock, ...]:
+        """Lists the last 100 deadlocks of all coordinators, newest first."""
+        return self._call(operations.list_deadlocks())
 
     def list_audit(
         self, *, xid: str | None = None, limit: int | None = None, after: str | None = None

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
@@ -19,7 +19,10 @@ _TRUSTED_PART = 0.9
 
 
 class Keeper:
-    def __init__(self, cluster: Cluster, xid: str, lease: float | None) -> None:
+    def __init__(
+        self, cluster: Cluster, xid: str, lease: float | None, resources: Iterable[str]
+    ) -> None:
+        """`resources` is read anew for each renewal, since the transaction goes on adding to it."""
         self.was_granted = False
         # From then on, the transaction's own mark or release may be why the lease or rows are gone.
         self.is_ending = False
@@ -32,6 +35,7 @@ class Keeper:
         self._cluster = cluster
         self._xid = xid
         self._lease = lease
+        self._resources = resources
         self._is_finished = False
         self._known_until = math.inf
         self._knows_lease = asyncio.Event()
@@ -89,7 +93,7 @@ class Keeper:
     async def ask_why_empty(self) -> ClosedError | None:
         """Asks what closed an xid that has no rows. It has no lease either, so nothing changes."""
         try:
-            await self._cluster.call(operations.renew(self._xid, _WATCH_INTERVAL))
+            await self._cluster.call(operations.renew(self._xid, _WATCH_INTERVAL, self._resources))
         except ClosedError as closed:
             return closed
         except NoLeaseError:
@@ -123,8 +127,9 @@ class Keeper:
         while True:
             await asyncio.sleep(due - time.monotonic())
             asked = time.monotonic()
+            renewal = operations.renew(self._xid, lease, self._resources)
             try:
-                await self._cluster.call(operations.renew(self._xid, lease), attempt_timeout)
+                await self._cluster.call(renewal, attempt_timeout)
             except (ClosedError, NoLeaseError) as refusal:
                 self.refused(refusal)
                 self._knows_lease.set()

@@ -1,16 +1,18 @@
 """Each request as a value: its route, its fields, and how to read its answer."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Generic, TypedDict, TypeVar
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Generic, Self, TypeAlias, TypedDict, TypeVar
 
 from . import _wire as wire
-from ._answers import AuditEntry, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._answers import AuditEntry, Deadlock, Grant, Lock, Lockable, Page, TransactionSummary, Wait
 from ._durations import Duration, milliseconds, positive_seconds, seconds
-from ._rows import Pk, Rows, pk_text, row_fields
+from ._rows import Pk, Rows, pk_text, resource_text, row_fields
 
 T = TypeVar("T")
+
+ResourceIds: TypeAlias = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,19 @@ class Operation(Generic[T]):
     name_in_batch: str | None = None
     wait: float = 0
     changes_locks: bool = True
+    resource_ids: tuple[str, ...] = ()
+    """Keeps a request by xid to the partitions of these resources. With none, it goes to all."""
+
+    def to_every_partition(self) -> Self:
+        return replace(self, resource_ids=())
 
     def body(self, wait: float) -> bytes:
         """The body of an attempt that has this much of the wait left."""
         fields = self._given_fields()
         if wait > 0:
             fields["wait_ms"] = milliseconds(wait)
+        if self.resource_ids:
+            fields["resource_ids"] = self.resource_ids
         return json.dumps(fields, separators=(",", ":")).encode()
 
     def query(self) -> dict[str, str]:
@@ -49,6 +58,7 @@ class Listing(TypedDict, total=False):
     owner: str | None
     status: str | None
     older_than: Duration | None
+    rollbacking_for: Duration | None
     limit: int | None
     after: str | None
 
@@ -60,11 +70,12 @@ def acquire(
     rows: Rows,
     *,
     wait: Duration,
+    wait_through_rollback: bool,
     lease: Duration | None,
     **options: object,
 ) -> Operation[Grant]:
     fields = {"xid": xid, "branch_id": branch_id, "resource_id": resource_id}
-    fields |= row_fields(rows) | options
+    fields |= row_fields(rows) | _flag("wait_through_rollback", wait_through_rollback) | options
     if lease is not None:
         fields["lease_ms"] = milliseconds(positive_seconds("lease", lease))
     return Operation(
@@ -72,10 +83,13 @@ def acquire(
     )
 
 
-def check(resource_id: str, rows: Rows, xid: str | None, wait: Duration) -> Operation[Lockable]:
+def check(
+    resource_id: str, rows: Rows, xid: str | None, wait: Duration, wait_through_rollback: bool
+) -> Operation[Lockable]:
+    fields = {"resource_id": resource_id, "xid": xid} | row_fields(rows)
     return Operation(
         "check",
-        {"resource_id": resource_id, "xid": xid} | row_fields(rows),
+        fields | _flag("wait_through_rollback", wait_through_rollback),
         wire.lockable,
         name_in_batch="check",
         wait=seconds("wait", wait),
@@ -83,15 +97,25 @@ def check(resource_id: str, rows: Rows, xid: str | None, wait: Duration) -> Oper
     )
 
 
-def release_branch(xid: str, branch_id: int) -> Operation[int]:
+def release_branch(xid: str, branch_id: int, resource_ids: ResourceIds) -> Operation[int]:
     fields = {"xid": xid, "branch_id": branch_id}
-    return Operation("release/branch", fields, wire.released, name_in_batch="release_branch")
+    return Operation(
+        "release/branch",
+        fields,
+        wire.released,
+        name_in_batch="release_branch",
+        resource_ids=_resources(resource_ids),
+    )
 
 
-def release_transaction(xid: str, *, close: bool) -> Operation[int]:
+def release_transaction(xid: str, resource_ids: ResourceIds, *, close: bool) -> Operation[int]:
     fields = {"xid": xid, "close": close}
     return Operation(
-        "release/transaction", fields, wire.released, name_in_batch="release_transaction"
+        "release/transaction",
+        fields,
+        wire.released,
+        name_in_batch="release_transaction",
+        resource_ids=_resources(resource_ids),
     )
 
 
@@ -100,13 +124,25 @@ def release_rows(xid: str, resource_id: str, rows: Rows) -> Operation[int]:
     return Operation("release/rows", fields, wire.released, name_in_batch="release_rows")
 
 
-def mark_rollbacking(xid: str) -> Operation[None]:
-    return Operation("rollbacking", {"xid": xid}, wire.done, name_in_batch="rollbacking")
+def mark_rollbacking(xid: str, resource_ids: ResourceIds) -> Operation[None]:
+    return Operation(
+        "rollbacking",
+        {"xid": xid},
+        wire.done,
+        name_in_batch="rollbacking",
+        resource_ids=_resources(resource_ids),
+    )
 
 
-def renew(xid: str, lease: Duration) -> Operation[float]:
+def renew(xid: str, lease: Duration, resource_ids: ResourceIds) -> Operation[float]:
     fields = {"xid": xid, "lease_ms": milliseconds(positive_seconds("lease", lease))}
-    return Operation("renew", fields, wire.remaining, name_in_batch="renew")
+    return Operation(
+        "renew",
+        fields,
+        wire.remaining,
+        name_in_batch="renew",
+        resource_ids=_resources(resource_ids),
+    )
 
 
 def force_release(xid: str, reason: str) -> Operation[int]:
@@ -122,8 +158,12 @@ def list_transactions(listing: Listing) -> Operation[Page[TransactionSummary]]:
     return _get("transactions", _listing_fields(listing), read)
 
 
-def list_waits() -> Operation[tuple[Wait, ...]]:
-    return _get("waits", {}, wire.waits)
+def list_waits(*, all: bool) -> Operation[tuple[Wait, ...]]:
+    return _get("waits", {"all": "true"} if all else {}, wire.waits)
+
+
+def list_deadlocks() -> Operation[tuple[Deadlock, ...]]:
+    return _get("deadlocks", {}, wire.deadlocks)
 
 
 def list_audit(
@@ -137,10 +177,28 @@ def _get(path: str, fields: Mapping[str, object], read: Callable[[wire.Json], T]
     return Operation(path, fields, read, method="GET", changes_locks=False)
 
 
+def _flag(name: str, is_set: bool) -> dict[str, object]:
+    """Leaves out a flag that is not set, since an older server refuses a field that it lacks."""
+    return {name: is_set} if is_set else {}
+
+
+def _resources(resource_ids: ResourceIds) -> tuple[str, ...]:
+    if resource_ids is None:
+        return ()
+    # Taken apart, "shop" would name four other resources, and the rows in shop would stay held.
+    if isinstance(resource_ids, str | bytes) or not isinstance(resource_ids, Iterable):
+        resource_ids = [resource_ids]
+    return tuple(resource_text("resource_ids", resource) for resource in resource_ids)
+
+
 def _listing_fields(listing: Listing) -> dict[str, object]:
-    fields = {name: value for name, value in listing.items() if name != "older_than"}
+    fields: dict[str, object] = dict(listing)
+    fields.pop("older_than", None)
+    fields.pop("rollbacking_for", None)
     if (age := listing.get("older_than")) is not None:
         fields["older_than_ms"] = milliseconds(seconds("older_than", age))
+    if (marked := listing.get("rollbacking_for")) is not None:
+        fields["rollbacking_for_ms"] = milliseconds(seconds("rollbacking_for", marked))
     if (pk := listing.get("pk")) is not None:
         fields["pk"] = pk_text(pk)
     return fields

@@ -58,6 +58,12 @@ def pk_text(pk: object) -> str:
     )
 
 
+def resource_text(field: str, resource: object) -> str:
+    if not isinstance(resource, str):
+        raise invalid(field, f"give a resource as a str, not {type(resource).__name__}")
+    return resource
+
+
 def _each(pks: object) -> Iterable[object]:
     # Taken apart, "17" would lock rows 1 and 7.
     if isinstance(pks, str | bytes | bytearray | memoryview) or not isinstance(pks, Iterable):

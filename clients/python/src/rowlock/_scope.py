@@ -15,7 +15,7 @@ from ._durations import Duration, positive_seconds
 from ._errors import OUTAGES, ClosedError, Error, LocksLostError, RollbackFailedError
 from ._keeper import Keeper
 from ._operations import Operation
-from ._rows import Rows
+from ._rows import Rows, resource_text
 from ._scopes import Scopes
 
 P = ParamSpec("P")
@@ -28,7 +28,9 @@ class Scope:
         self._scopes = scopes
         self._lease = None if lease is None else positive_seconds("lease", lease)
         self._owner = owner
-        self.keeper = Keeper(scopes.cluster, self.xid, self._lease)
+        # Those in which rows were asked for, granted or not. Only the event loop touches it.
+        self._resources: set[str] = set()
+        self.keeper = Keeper(scopes.cluster, self.xid, self._lease, self._resources)
         self._branch_ids = itertools.count(1)
         self._undo_steps: list[Callable[[], object]] = []
         self._has_begun = False
@@ -42,7 +44,12 @@ class Scope:
         self._has_begun = self._is_running = True
 
     async def acquire(
-        self, resource_id: str, rows: Rows, wait: Duration, auto_commit: bool
+        self,
+        resource_id: str,
+        rows: Rows,
+        wait: Duration,
+        wait_through_rollback: bool,
+        auto_commit: bool,
     ) -> Grant:
         self._require_running()
         self.raise_if_lost()
@@ -52,10 +59,13 @@ class Scope:
             resource_id,
             rows,
             wait=wait,
+            wait_through_rollback=wait_through_rollback,
             lease=self._lease,
             owner=self._owner,
             auto_commit=auto_commit,
         )
+        # Before it is sent: an acquire that is never answered may be granted all the same.
+        self._resources.add(resource_text("resource_id", resource_id))
         asked = time.monotonic()
         grant = await self._call(acquire)
         # Another task may have ended the transaction meanwhile, and freed these rows again.
@@ -83,7 +93,7 @@ class Scope:
         # A lease that runs out during a slow release was still good for all of the work.
         doubt = self.keeper.loss()
         self.keeper.is_ending = True
-        release = operations.release_transaction(self.xid, close=True)
+        release = operations.release_transaction(self.xid, self._resources, close=True)
         try:
             released = await self._call(release)
         except OUTAGES:
@@ -119,7 +129,7 @@ class Scope:
     async def mark(self) -> None:
         """Returns if the undo steps may run."""
         self.keeper.is_ending = True
-        mark = operations.mark_rollbacking(self.xid)
+        mark = operations.mark_rollbacking(self.xid, self._resources)
         try:
             await self._call(mark)
         except ClosedError as lost:
@@ -139,7 +149,8 @@ class Scope:
         if self._is_marked:
             self._scopes.finish(self.xid)
         else:
-            self._scopes.finish_in_background(self.xid, operations.mark_rollbacking(self.xid))
+            mark = operations.mark_rollbacking(self.xid, self._resources)
+            self._scopes.finish_in_background(self.xid, mark)
         return self._still_held("its undo did not finish", failure)
 
     async def _call(self, operation: Operation[T]) -> T:

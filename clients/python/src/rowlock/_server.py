@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from . import _wire as wire
 from ._batcher import Batcher
-from ._errors import OutcomeUnknownError
+from ._errors import InvalidError, OutcomeUnknownError, TooLargeError
 from ._http import Http
 from ._operations import Operation
 
@@ -21,6 +21,16 @@ class Server:
 
     async def attempt(self, operation: Operation[T], wait: float, patience: float) -> T:
         """`wait` is what is left of the operation's, and `patience` is when the caller gives up."""
+        try:
+            return await self._ask(operation, wait, patience)
+        except (InvalidError, TooLargeError):
+            if not operation.resource_ids:
+                raise
+        # A server of the first release lacks `resource_ids`, and any server refuses a list with the
+        # bad name that made an acquire fail. Neither may keep a transaction from ending.
+        return await self._ask(operation.to_every_partition(), wait, patience)
+
+    async def _ask(self, operation: Operation[T], wait: float, patience: float) -> T:
         body = operation.body(wait) if operation.method == "POST" else None
         answer = None
         # A waiter goes alone, because only closing its connection withdraws it.

@@ -33,14 +33,22 @@ class Transaction:
         return self._scope.xid
 
     def acquire(
-        self, resource_id: str, rows: Rows, *, wait: Duration = 0, auto_commit: bool = True
+        self,
+        resource_id: str,
+        rows: Rows,
+        *,
+        wait: Duration = 0,
+        wait_through_rollback: bool = False,
+        auto_commit: bool = True,
     ) -> Grant:
         """Takes rows as a new branch, and queues for them for up to `wait`.
 
-        Pass `auto_commit=False` while you have the rows locked in your own database.
+        Pass `auto_commit=False` while you have the rows locked in your own database. Pass
+        `wait_through_rollback=True` if you touch them only after the grant.
         """
         rows = read_rows(rows)
-        return self._thread.run(self._scope.acquire(resource_id, rows, wait, auto_commit))
+        acquire = self._scope.acquire(resource_id, rows, wait, wait_through_rollback, auto_commit)
+        return self._thread.run(acquire)
 
     def on_rollback(self, step: Callable[P, object], /, *args: P.args, **kwargs: P.kwargs) -> None:
         """Registers an undo step with its arguments.

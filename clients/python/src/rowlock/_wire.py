@@ -6,7 +6,17 @@ from http import HTTPStatus
 from typing import Any, TypeAlias, TypeVar
 
 from . import _errors as errors
-from ._answers import AuditEntry, Edge, Grant, Lock, Lockable, Page, TransactionSummary, Wait
+from ._answers import (
+    AuditEntry,
+    Deadlock,
+    Edge,
+    Grant,
+    Lock,
+    Lockable,
+    Page,
+    TransactionSummary,
+    Wait,
+)
 
 T = TypeVar("T")
 Json: TypeAlias = dict[str, Any]
@@ -104,10 +114,12 @@ def transaction(json: Json) -> TransactionSummary:
         transaction_id=_optional_id(json["transaction_id"]),
         rows=json["rows"],
         status=json["status"],
+        rollbacking_for=_optional_seconds(json.get("rollbacking_for_ms")),
         owner=json["owner"],
+        owners=tuple(json.get("owners", ())),
         since=datetime.fromisoformat(json["since"]),
         age=_seconds(json["age_ms"]),
-        lease=None if json["lease_ms"] is None else _seconds(json["lease_ms"]),
+        lease=_optional_seconds(json["lease_ms"]),
     )
 
 
@@ -123,6 +135,7 @@ def edge(json: Json) -> Edge:
 
 def wait(json: Json) -> Wait:
     return Wait(
+        coordinator=json.get("coordinator"),
         xid=json["xid"],
         branch_id=_optional_id(json["branch_id"]),
         owner=json["owner"],
@@ -135,6 +148,19 @@ def wait(json: Json) -> Wait:
 
 def waits(json: Json) -> tuple[Wait, ...]:
     return tuple(map(wait, json["waits"]))
+
+
+def deadlock(json: Json) -> Deadlock:
+    return Deadlock(
+        at=datetime.fromisoformat(json["at"]),
+        coordinator=json["coordinator"],
+        victim=json["victim"],
+        cycle=tuple(map(edge, json["cycle"])),
+    )
+
+
+def deadlocks(json: Json) -> tuple[Deadlock, ...]:
+    return tuple(map(deadlock, json["deadlocks"]))
 
 
 def audit_entry(json: Json) -> AuditEntry:
@@ -155,6 +181,10 @@ def page(field: str, item: Callable[[Json], T]) -> Callable[[Json], Page[T]]:
 
 def _optional_id(text: str | None) -> int | None:
     return None if text is None else int(text)
+
+
+def _optional_seconds(milliseconds: int | None) -> float | None:
+    return None if milliseconds is None else _seconds(milliseconds)
 
 
 def _seconds(milliseconds: int) -> float:
