@@ -28,7 +28,7 @@ demo:
 	@"$(TARGET)/debug/rowlock" with-postgres -- "$(TARGET)/debug/examples/demo"
 
 test:
-	@scripts/install cc openssl postgres pgbouncer redis chromium chromedriver java python curl ps nss_wrapper
+	@scripts/install cc openssl postgres pgbouncer haproxy prometheus redis chromium chromedriver java python curl ps nss_wrapper
 	$(CARGO) test --locked --no-run
 	@"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --no-fail-fast
 	@ROWLOCK_TEST_BINARY="$(TARGET)/debug/rowlock" "$(TARGET)/debug/rowlock" with-postgres -- clients/python/check

@@ -4,11 +4,15 @@ use std::{
     io::{self, IsTerminal},
     net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, bail};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::net::TcpSocket;
+use nix::sys::{
+    resource::{Resource, getrlimit, setrlimit},
+    signal::Signal,
+};
+use tokio::{net::TcpSocket, time::timeout};
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
@@ -18,7 +22,10 @@ use super::{
     settings::{Flags, Settings, parse},
     signals::Signals,
 };
-use crate::server::{self, Server, TlsFiles};
+use crate::server::{
+    self, Certificate, Server, TlsFiles, Tokens,
+    reload::{self, Current, Reloader},
+};
 
 pub const EXAMPLES: &str = "\
 Each flag is also a variable (ROWLOCK_MAX_ROWS) and a key in the --config file (max_rows).
@@ -44,10 +51,13 @@ pub async fn run(flags: Flags<true>) -> Result<ExitCode> {
 
 async fn serve(settings: &Settings) -> Result<()> {
     let mut signals = Signals::stopping()?;
+    let mut reloader = Reloader::new()?;
     let default = SocketAddr::from((Ipv4Addr::LOCALHOST, 7491));
     let address = settings.get("listen", address)?.unwrap_or(default);
-    let server = server_settings(settings)?;
+    let server = server_settings(settings, &mut reloader)?;
     server.check(address)?;
+    let stop_delay: Duration = server.stop_delay;
+    actix_rt::spawn(reloader.run());
     // A mistake is named before a database is created for it.
     drop(settings.config("")?);
     let listener = listen(address)
@@ -68,15 +78,25 @@ async fn serve(settings: &Settings) -> Result<()> {
         _ = signals.next() => return Ok(()),
     };
     output::print(&format!("listening on {url}"))?;
-    let shutdown = async move {
-        let signal = signals.next().await;
-        tracing::info!("stopping on {signal}; all locks stay held");
+    let stopping = async move {
+        let signal: Signal = signals.next().await;
+        delay_stop(signal, stop_delay, signals)
     };
-    let served = server.run(shutdown).await;
+    let served = server.run(stopping).await;
     if let Some(private) = private {
         private.stop().await;
     }
     served
+}
+
+/// Gives a balancer time to turn away. Whoever presses Ctrl-C, or signals again, wants no delay.
+async fn delay_stop(mut signal: Signal, delay: Duration, mut signals: Signals) {
+    if signal == Signal::SIGTERM && !delay.is_zero() {
+        let shown = humantime::format_duration(delay);
+        tracing::info!("no longer ready after {signal}; serving goes on for {shown}");
+        signal = timeout(delay, signals.next()).await.unwrap_or(signal);
+    }
+    tracing::info!("stopping on {signal}; all locks stay held");
 }
 
 /// The database's URL, and the private PostgreSQL if that is the one.
@@ -94,17 +114,27 @@ async fn start_database(settings: &Settings) -> Result<(String, Option<Private>)
     Ok((private.url().to_owned(), Some(private)))
 }
 
-fn server_settings(settings: &Settings) -> Result<server::Settings> {
+fn tokens(settings: &Settings, reloader: &mut Reloader) -> Result<Current<Tokens>> {
     settings.not_both("tokens", "tokens-file")?;
-    let tokens = match settings.path("tokens-file")? {
-        Some(path) => {
-            let tokens = parse::text_file(&path).and_then(|text| text.parse());
-            tokens.with_context(|| settings.source("tokens-file"))?
-        }
-        None => settings.get("tokens", parse::any)?.unwrap_or_default(),
-    };
+    if let Some(path) = settings.path("tokens-file")? {
+        let source: String = settings.source("tokens-file");
+        reloader.load("tokens", vec![path.clone()], move || {
+            parse::text_file(&path).and_then(|text| text.parse()).with_context(|| source.clone())
+        })
+    } else if let Some(path) = settings.file_that_sets("tokens") {
+        reloader.load("tokens", vec![path.clone()], move || {
+            let tokens: Option<Tokens> = Settings::in_file(&path)?.get("tokens", parse::any)?;
+            tokens.with_context(|| format!("{} no longer sets tokens", path.display()))
+        })
+    } else {
+        Ok(reload::fixed(settings.get("tokens", parse::any)?.unwrap_or_default()))
+    }
+}
+
+fn server_settings(settings: &Settings, reloader: &mut Reloader) -> Result<server::Settings> {
+    let tokens: Current<Tokens> = tokens(settings, reloader)?;
     let tls = match (settings.path("tls-cert")?, settings.path("tls-key")?) {
-        (Some(cert), Some(key)) => Some(TlsFiles { cert, key }),
+        (Some(cert), Some(key)) => Some(Certificate::load(TlsFiles { cert, key }, reloader)?),
         (Some(_), None) => bail!("{}: it needs tls_key as well", settings.source("tls-cert")),
         (None, Some(_)) => bail!("{}: it needs tls_cert as well", settings.source("tls-key")),
         (None, None) => None,
@@ -118,6 +148,7 @@ fn server_settings(settings: &Settings) -> Result<server::Settings> {
     Ok(server::Settings {
         tokens,
         tls,
+        stop_delay: settings.get("stop-delay", parse::duration)?.unwrap_or(default.stop_delay),
         allow_anonymous: settings.get("allow-anonymous", switch)?.unwrap_or_default(),
         max_body_bytes: settings.get("max-body-bytes", positive)?.unwrap_or(default.max_body_bytes),
         max_rows: settings.get("max-rows", positive)?.unwrap_or(default.max_rows),

@@ -1,10 +1,14 @@
 //! Who is let in: by token, and never a web page from another site.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use actix_web::http::header::{self, HeaderMap};
 
 use super::{
+    reload::Current,
     reply::Refusal,
     tokens::{Role, Tokens},
 };
@@ -20,13 +24,18 @@ pub enum Audience {
     Role(Role),
 }
 
-pub struct Caller<'a> {
-    /// Its name in the audit trail.
-    pub name: &'a str,
+pub struct Caller {
+    /// `None` where there are no tokens.
+    name: Option<Arc<str>>,
     role: Role,
 }
 
-impl Caller<'_> {
+impl Caller {
+    /// Its name in the audit trail.
+    pub fn name(&self) -> &str {
+        self.name.as_deref().unwrap_or("anonymous")
+    }
+
     pub fn require(&self, needed: Role) -> Result<(), Refusal> {
         if self.role < needed {
             let (needed, has) = (needed.name(), self.role.name());
@@ -38,14 +47,16 @@ impl Caller<'_> {
 }
 
 pub struct Access {
-    tokens: Tokens,
+    /// A reload never makes them empty, nor does it fill empty ones.
+    tokens: Current<Tokens>,
     /// Being on this machine is the only credential that is asked for.
     trusts_loopback: bool,
 }
 
 impl Access {
-    pub fn new(tokens: Tokens, address: SocketAddr) -> Self {
-        Self { trusts_loopback: tokens.is_empty() && is_loopback(address.ip()), tokens }
+    pub fn new(tokens: Current<Tokens>, address: SocketAddr) -> Self {
+        let trusts_loopback: bool = tokens.borrow().is_empty() && is_loopback(address.ip());
+        Self { tokens, trusts_loopback }
     }
 
     pub fn admit(&self, headers: &HeaderMap, audience: Audience) -> Result<(), Refusal> {
@@ -65,12 +76,15 @@ impl Access {
         }
     }
 
-    pub fn caller(&self, headers: &HeaderMap) -> Result<Caller<'_>, Refusal> {
-        if self.tokens.is_empty() {
-            return Ok(Caller { name: "anonymous", role: Role::Admin });
+    pub fn caller(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        let tokens = self.tokens.borrow();
+        if tokens.is_empty() {
+            return Ok(Caller { name: None, role: Role::Admin });
         }
-        let message = match bearer(headers).map(|secret| self.tokens.find(secret)) {
-            Some(Some(token)) => return Ok(Caller { name: &token.name, role: token.role }),
+        let message = match bearer(headers).map(|secret| tokens.find(secret)) {
+            Some(Some(token)) => {
+                return Ok(Caller { name: Some(token.name.clone()), role: token.role });
+            }
             Some(None) => {
                 "this server does not know that token; send only the SECRET of NAME:ROLE:SECRET"
             }

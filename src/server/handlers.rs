@@ -13,7 +13,7 @@ use rowlock::{
 use super::{
     extract::Decoded,
     metrics::Snapshot,
-    reply::{Answer, Reply},
+    reply::{Answer, Refusal, Reply},
     state::State,
 };
 
@@ -92,7 +92,7 @@ pub async fn force_release(
     body: Decoded<wire::ForceRelease>,
 ) -> Reply<wire::Released> {
     let (xid, reason) = body.0;
-    let order = ForceRelease::new(xid, state.access.caller(request.headers())?.name, reason);
+    let order = ForceRelease::new(xid, state.access.caller(request.headers())?.name(), reason);
     Ok(Answer(state.locks().force_release(order).await?.to_wire()))
 }
 
@@ -137,14 +137,20 @@ pub async fn healthz(state: Data<State>) -> Reply<wire::Done> {
     Ok(Answer(wire::Done {}))
 }
 
-/// Succeeds if requests are admitted and a writable database answers.
+/// Succeeds if a trial lock can be taken and released, and the server is not about to stop.
 #[utoipa::path(get, path = "/readyz", responses((status = OK, body = wire::Done)))]
 pub async fn readyz(state: Data<State>) -> Reply<wire::Done> {
+    if state.is_stopping() {
+        let message = "the server is about to stop; send new requests to another";
+        return Err(Refusal::new("unavailable", message));
+    }
     Ok(Answer(state.locks().ready().await?.to_wire()))
 }
 
 pub async fn metrics(state: Data<State>) -> HttpResponse {
-    let text = state.metrics.render(Snapshot::take(state.locks()).await);
+    let mut snapshot = Snapshot::take(state.locks()).await;
+    snapshot.is_ready &= !state.is_stopping();
+    let text = state.metrics.render(snapshot);
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     HttpResponse::Ok().content_type(content_type).body(text)
 }

@@ -108,7 +108,7 @@ impl Drop for Measurement<'_> {
 /// The coordinator's figures at one moment. What cannot be had is left out, not made up.
 #[derive(Debug)]
 pub struct Snapshot {
-    pub ready: Result<(), rowlock::Error>,
+    pub is_ready: bool,
     pub stats: Option<Stats>,
     pub health: Option<Health>,
 }
@@ -119,19 +119,14 @@ impl Snapshot {
         // Before the other two, which would show up as connections in use.
         let stats = locks.stats().await.ok();
         let (ready, health) = tokio::join!(locks.ready(), timeout(HEALTH_TIMEOUT, locks.health()));
-        Self { ready, stats, health: health.ok().and_then(Result::ok) }
+        Self { is_ready: ready.is_ok(), stats, health: health.ok().and_then(Result::ok) }
     }
 }
 
 impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        let ready = u8::from(self.ready.is_ok()).into();
-        gauge(
-            &mut encoder,
-            "ready",
-            "1 if requests are admitted and a writable database answers.",
-            ready,
-        )?;
+        let ready = u8::from(self.is_ready).into();
+        gauge(&mut encoder, "ready", "1 if /readyz would succeed.", ready)?;
         if let Some(stats) = &self.stats {
             encode_stats(&mut encoder, stats)?;
         }

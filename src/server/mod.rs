@@ -15,6 +15,7 @@ mod handlers;
 mod metrics;
 mod openapi;
 mod operation;
+pub mod reload;
 mod reply;
 mod routes;
 mod scans;
@@ -33,7 +34,8 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use settings::Settings;
 use state::State;
-pub use tls::TlsFiles;
+pub use tls::{Certificate, TlsFiles};
+pub use tokens::Tokens;
 
 /// For a TLS handshake, and again for the headers of each request.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -86,7 +88,7 @@ impl Server {
             .shutdown_timeout(STOP_TIMEOUT_SECONDS)
             .disable_signals();
         let server = match &settings.tls {
-            Some(files) => server.listen_rustls_0_23(listener, tls::load(files)?),
+            Some(certificate) => server.listen_rustls_0_23(listener, certificate.server_config()?),
             None => server.listen(listener),
         };
         let mut http = server.with_context(|| format!("cannot serve on {address}"))?.run();
@@ -118,12 +120,15 @@ impl Server {
         Ok(())
     }
 
-    /// Serves until `shutdown` resolves. Then it shuts the coordinator down, which answers everyone
-    /// who still waits, and delivers those answers. Locks stay held.
-    pub async fn run(self, shutdown: impl Future) -> anyhow::Result<()> {
+    /// Serves until `stopping` resolves, and then, no longer ready, until the future that it has
+    /// given does. Then it shuts the coordinator down, which answers everyone who still waits, and
+    /// delivers those answers. Locks stay held.
+    pub async fn run(self, stopping: impl Future<Output: Future>) -> anyhow::Result<()> {
         let handle = self.http.handle();
         let stop = async {
-            shutdown.await;
+            let delay = stopping.await;
+            self.state.announce_stop();
+            delay.await;
             self.state.locks().shutdown().await;
             handle.stop(true).await;
             std::future::pending().await

@@ -146,7 +146,8 @@ pub async fn manage_connection(
     state.coordinator.wait().await;
     connections::hold_chunked_body(&mut request);
     let mut response = next.call(request).await?;
-    if state.connections.are_crowded() {
+    // A balancer of connections, such as a Kubernetes service, never moves one that stays open.
+    if state.is_stopping() || state.connections.are_crowded() {
         response.response_mut().head_mut().set_connection_type(ConnectionType::Close);
     }
     Ok(response)

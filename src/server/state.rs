@@ -1,6 +1,12 @@
 //! What all requests share.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 use rowlock::Locks;
 use tokio::sync::{Semaphore, SemaphorePermit, SetOnce};
@@ -13,6 +19,7 @@ use super::{
 pub struct State {
     /// Set once it has started. Requests wait for that before they reach a handler.
     pub coordinator: SetOnce<Locks>,
+    is_stopping: AtomicBool,
     pub max_rows: usize,
     pub max_rows_in_flight: usize,
     max_requests_in_flight: usize,
@@ -34,6 +41,7 @@ impl State {
     pub fn new(settings: &Settings, address: SocketAddr) -> anyhow::Result<Self> {
         Ok(Self {
             coordinator: SetOnce::new(),
+            is_stopping: AtomicBool::new(false),
             max_rows: settings.max_rows,
             max_rows_in_flight: settings.max_rows_in_flight,
             max_requests_in_flight: settings.max_requests_in_flight,
@@ -53,6 +61,14 @@ impl State {
 
     pub fn locks(&self) -> &Locks {
         self.coordinator.get().expect("the coordinator has started")
+    }
+
+    pub fn announce_stop(&self) {
+        self.is_stopping.store(true, Relaxed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Relaxed)
     }
 
     pub fn reserve_batch_line(&self) -> Result<SemaphorePermit<'_>, Refusal> {

@@ -1,6 +1,6 @@
 //! Bearer tokens, and the roles that they carry.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use ring::digest::{Digest, SHA256, digest};
@@ -29,7 +29,7 @@ impl Role {
 
 #[derive(Clone)]
 pub(super) struct Token {
-    pub name: String,
+    pub name: Arc<str>,
     pub role: Role,
     /// Digests all have one length, so comparing them does not give away a secret's.
     digest: Digest,
@@ -74,7 +74,7 @@ impl Tokens {
         );
         ensure!(self.find(secret.as_bytes()).is_none(), "an earlier token has the same secret");
         let digest = digest(&SHA256, secret.as_bytes());
-        self.0.push(Token { name: name.to_owned(), role, digest });
+        self.0.push(Token { name: name.into(), role, digest });
         Ok(())
     }
 }

@@ -39,8 +39,7 @@ pub(super) fn read(path: &Path, text: &str) -> Result<HashMap<&'static str, Entr
             Value::String(text) => text,
             other => other.to_string(),
         };
-        let directory = path.parent().unwrap_or(path).to_owned();
-        settings.insert(name, Entry { text, source, directory });
+        settings.insert(name, Entry { text, source, file: Some(path.to_owned()) });
     }
     Ok(settings)
 }

@@ -27,6 +27,7 @@ const SERVER: &[Setting] = &[
     ("allow-anonymous", "BOOL", "Serve without tokens on an address that is not loopback"),
     ("tls-cert", "FILE", "Serve HTTPS with this PEM certificate chain"),
     ("tls-key", "FILE", "The PEM private key of that certificate"),
+    ("stop-delay", "TIME", "How long serving goes on after SIGTERM, while /readyz fails [default: 0s]"),
     ("log-format", "FORMAT", "text or json [default: text]"),
     ("log-level", "LEVEL", "error, warn, info, debug or trace [default: info]"),
     ("max-body-bytes", "N", "The size of a request's body [default: 33554432]"),
@@ -57,8 +58,8 @@ pub struct Entry {
     pub text: String,
     /// Such as `--max-rows`, `ROWLOCK_MAX_ROWS` or `max_rows in rowlock.toml, line 3`.
     pub source: String,
-    /// What a relative path starts from.
-    pub directory: PathBuf,
+    /// The settings file, if that is the source.
+    pub file: Option<PathBuf>,
 }
 
 /// The command line. With `SERVING` every setting has a flag, and else those of the table.

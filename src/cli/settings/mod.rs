@@ -7,7 +7,11 @@ mod file;
 mod known;
 pub mod parse;
 
-use std::{collections::HashMap, env, path::PathBuf};
+use std::{
+    collections::HashMap,
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::geteuid;
@@ -28,7 +32,7 @@ impl Settings {
         for name in flags.ids().filter_map(|id| known::find(id.as_str()).ok()) {
             let text = flags.get_one::<String>(name).cloned().unwrap_or_default();
             let source = format!("--{name}");
-            settings.0.insert(name, Entry { text, source, directory: PathBuf::new() });
+            settings.0.insert(name, Entry { text, source, file: None });
         }
         if let Some(path) = settings.path("config")? {
             let text = parse::text_file(&path).with_context(|| settings.source("config"))?;
@@ -37,6 +41,12 @@ impl Settings {
             }
         }
         Ok(settings)
+    }
+
+    /// Only what a settings file says now.
+    #[cfg(feature = "server")]
+    pub fn in_file(path: &Path) -> Result<Self> {
+        file::read(path, &parse::text_file(path)?).map(Self)
     }
 
     /// The value of a setting, if it is set.
@@ -49,7 +59,14 @@ impl Settings {
 
     pub fn path(&self, name: &str) -> Result<Option<PathBuf>> {
         let path = self.get(name, parse::path)?;
-        Ok(path.zip(self.entry(name)).map(|(path, entry)| entry.directory.join(path)))
+        let file: Option<PathBuf> = self.file_that_sets(name);
+        let directory: &Path = file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        Ok(path.map(|path| directory.join(path)))
+    }
+
+    /// The settings file, if the setting's value comes from there.
+    pub fn file_that_sets(&self, name: &str) -> Option<PathBuf> {
+        self.entry(name)?.file.clone()
     }
 
     /// Where a setting was set, or else its flag.
@@ -146,7 +163,7 @@ fn variables() -> Result<HashMap<&'static str, Entry>> {
         let name = known::find(name).with_context(|| variable.to_string())?;
         let text =
             value.into_string().ok().with_context(|| format!("{variable}: it is not UTF-8"))?;
-        settings.insert(name, Entry { text, source: variable.into(), directory: PathBuf::new() });
+        settings.insert(name, Entry { text, source: variable.into(), file: None });
     }
     Ok(settings)
 }
