@@ -13,6 +13,7 @@ mod batch;
 mod clients;
 mod connections;
 mod console;
+mod deploy;
 mod documents;
 mod load;
 mod metrics;

@@ -1,0 +1,146 @@
+//! The files in `deploy/`, against a real server and a real Prometheus.
+
+use std::{collections::HashMap, fs, time::Duration};
+
+use nix::sys::signal::Signal;
+use regex_lite::Regex;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use crate::{
+    api::{Api, LOCK, READ, client, send},
+    database::{Database, eventually},
+    load::Load,
+    server::Server,
+};
+
+const ALERTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/alerts.yml");
+const DASHBOARD: &str = include_str!("../../deploy/grafana.json");
+const MANIFESTS: &str = include_str!("../../deploy/kubernetes.yaml");
+
+#[tokio::test]
+async fn promtool_accepts_the_alert_rules() {
+    let check = Command::new("promtool").args(["check", "rules", ALERTS]).output().await;
+    let output = check.expect("the tests need Prometheus");
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[tokio::test]
+async fn every_query_of_the_dashboard_finds_numbers_and_every_alert_can_be_evaluated() {
+    let api = Api::with_tokens().await;
+    let prometheus = Prometheus::scraping(&api).await;
+    let load = Load::start(api.server.url(), client);
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter().filter(|it| it["type"] != "row");
+    let targets: Vec<&Value> = panels.flat_map(|it| it["targets"].as_array().unwrap()).collect();
+    assert_eq!(targets.len(), DASHBOARD.matches(r#""expr""#).count());
+
+    for target in targets {
+        let query: &str = target["expr"].as_str().unwrap();
+        let query = query.replace("$job", "rowlock").replace("$__rate_interval", "1m");
+        let legend: &str = target["legendFormat"].as_str().unwrap_or_default();
+        let label: Option<&str> = legend.strip_prefix("{{").and_then(|it| it.strip_suffix("}}"));
+        let can_be_drawn = |series: &Value| {
+            let value: f64 = series["value"][1].as_str().unwrap().parse().unwrap();
+            value.is_finite() && label.is_none_or(|label| series["metric"][label].is_string())
+        };
+        println!("asking for {query}");
+        eventually(async || {
+            let found: Value = prometheus.get("query", &[("query", &query)]).await;
+            let series: &Vec<Value> = found["result"].as_array().unwrap();
+            !series.is_empty() && series.iter().all(can_be_drawn)
+        })
+        .await;
+    }
+    load.finish_without_a_failure().await;
+
+    assert_eq!(dashboard["templating"]["list"][1]["query"], "label_values(rowlock_ready, job)");
+    let jobs: Value = prometheus.get("label/job/values", &[("match[]", "rowlock_ready")]).await;
+    assert_eq!(jobs, json!(["rowlock"]));
+
+    eventually(async || {
+        let loaded: Value = prometheus.get("rules", &[]).await;
+        loaded["groups"][0]["rules"].as_array().unwrap().iter().all(|rule| rule["health"] == "ok")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_server_with_the_variables_of_the_manifests_passes_their_probes_and_stops_in_time() {
+    let variables = Regex::new(r"name: (ROWLOCK_\w+)\s+value: (\S+)").unwrap();
+    let variables: HashMap<&str, &str> =
+        variables.captures_iter(MANIFESTS).map(|it| it.extract().1.into()).collect();
+    let setting = |pattern: &str| -> &str {
+        let found = Regex::new(pattern).unwrap().captures(MANIFESTS).expect(pattern);
+        found.get(1).unwrap().as_str()
+    };
+    let time = |name: &str| humantime::parse_duration(variables[name]).unwrap();
+    let grace: u64 = setting(r"terminationGracePeriodSeconds: (\d+)").parse().unwrap();
+    let longest_stop = time("ROWLOCK_STOP_DELAY") + time("ROWLOCK_REQUEST_TIMEOUT");
+    assert!(longest_stop + Duration::from_secs(5) < Duration::from_secs(grace));
+    let mounted: String = format!("{}/tokens", setting(r"mountPath: (\S+)"));
+    assert_eq!(variables["ROWLOCK_TOKENS_FILE"], mounted);
+
+    let (database, tokens) = (Database::new().await, tempfile::NamedTempFile::new().unwrap());
+    fs::write(&tokens, format!("shop:lock:{LOCK}")).unwrap();
+    let mut command = Server::command(database.url(), database.schema());
+    command.envs(&variables).env("ROWLOCK_TOKENS_FILE", tokens.path());
+    let server = Server::spawn(command).await.unwrap();
+    let http = client().build().unwrap();
+    let passes = async |probe: &str| {
+        let path: &str = setting(&format!(r"{probe}Probe:\s+httpGet:\s+path: (\S+)"));
+        // The kubelet has no token, and calls the pod by its address.
+        let request = http.get(format!("{}{path}", server.url())).header("host", "10.1.2.3:7491");
+        send(request).await.status == 200
+    };
+    assert!(passes("startup").await && passes("liveness").await && passes("readiness").await);
+
+    server.signal(Signal::SIGTERM);
+    eventually(async || !passes("readiness").await).await;
+    assert!(passes("liveness").await);
+}
+
+struct Prometheus {
+    url: String,
+    http: reqwest::Client,
+    _process: Child,
+    _folder: TempDir,
+}
+
+impl Prometheus {
+    async fn scraping(api: &Api) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let config = json!({
+            "global": { "scrape_interval": "2s", "evaluation_interval": "1s" },
+            "rule_files": [ALERTS],
+            "scrape_configs": [{
+                "job_name": "rowlock",
+                "authorization": { "credentials": READ },
+                "static_configs": [{ "targets": [api.server.url().strip_prefix("http://")] }],
+            }],
+        });
+        fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
+        let log_path = folder.path().join("log");
+        let mut command = Command::new("prometheus");
+        command.args(["--config.file=config.yml", "--storage.tsdb.path=data"]);
+        command.arg("--web.listen-address=127.0.0.1:0").current_dir(&folder).kill_on_drop(true);
+        command.stderr(fs::File::create(&log_path).unwrap());
+        let mut process = command.spawn().expect("the tests need Prometheus");
+
+        let log = || fs::read_to_string(&log_path).unwrap();
+        eventually(async || {
+            assert!(process.try_wait().unwrap().is_none(), "{}", log());
+            log().contains("Server is ready") && log().contains("Listening on")
+        })
+        .await;
+        let address = Regex::new(r"Listening on.* address=(127\.0\.0\.1:\d+)").unwrap();
+        let url = format!("http://{}", &address.captures(&log()).unwrap()[1]);
+        Self { url, http: client().build().unwrap(), _process: process, _folder: folder }
+    }
+
+    async fn get(&self, path: &str, query: &[(&str, &str)]) -> Value {
+        let request = self.http.get(format!("{}/api/v1/{path}", self.url)).query(query);
+        send(request).await.ok()["data"].take()
+    }
+}
