@@ -14,7 +14,7 @@ use actix::{
 use super::{Flush, Flushing, Uplink, locker::Locker, one_way};
 use crate::{
     model::{FailureKind, Outcome},
-    schedule::{Departure, Fanout, Job, Work},
+    schedule::{Departure, Fanout, Job, OpenSpan, Work},
     store::Store,
 };
 
@@ -71,7 +71,7 @@ impl Dispatcher {
             self.sizes.counts[size.next_power_of_two().ilog2() as usize] += 1;
             self.sizes.requests += size as u64;
         }
-        let store = self.store.clone();
+        let (store, spans) = (self.store.clone(), batch.spans());
         let run = async move {
             let (partitions, partition, attempt) =
                 (&store.partitions, batch.partition, batch.attempt());
@@ -79,6 +79,9 @@ impl Dispatcher {
                 Work::Writes(writes) => partitions.write(partition, &writes, attempt).await,
                 Work::Looks(looks) => partitions.look(partition, &looks, attempt).await,
             };
+            if result.is_err() {
+                spans.iter().for_each(OpenSpan::set_failed);
+            }
             (batch, result)
         };
         ctx.spawn(run.into_actor(self).map(|(batch, result), this, ctx| {

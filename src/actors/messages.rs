@@ -15,7 +15,7 @@ use crate::{
         MarkRollbacking, Page, ReleaseBranch, ReleaseRows, ReleaseTransaction, Released, Renew,
         Request, Stats, Transaction, Wait,
     },
-    schedule::Caller,
+    schedule::{Caller, Trace},
     store::Store,
 };
 
@@ -34,7 +34,12 @@ one_way!(Submit);
 impl Submit {
     pub fn new<R: Operation>(request: R) -> (Self, oneshot::Receiver<Result<R::Output, Error>>) {
         let (caller, answer) = oneshot::channel();
-        (Self(request.into_request(), Some(Box::new(caller))), answer)
+        (Self::traced(request.into_request(), Some(Box::new(caller))), answer)
+    }
+
+    fn traced(request: Request, caller: Option<Box<dyn Caller>>) -> Self {
+        let caller = Trace::begin(&request, caller);
+        Self(request, caller)
     }
 }
 
@@ -92,7 +97,7 @@ where
     T: FromAnswer,
 {
     fn handle(self, ctx: &mut Context<LockManager>, caller: Option<oneshot::Sender<M::Result>>) {
-        let submit = Submit(self.0, caller.map(|it| Box::new(it) as _));
+        let submit = Submit::traced(self.0, caller.map(|it| Box::new(it) as _));
         ctx.wait(
             actix::fut::ready(())
                 .map(move |(), manager: &mut LockManager, ctx| manager.handle(submit, ctx)),

@@ -14,7 +14,11 @@ use nix::sys::{
 };
 use tokio::{net::TcpSocket, time::timeout};
 use tracing::Level;
-use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    fmt,
+    prelude::*,
+};
 
 use super::{
     output,
@@ -25,6 +29,7 @@ use super::{
 use crate::server::{
     self, Certificate, Server, TlsFiles, Tokens,
     reload::{self, Current, Reloader},
+    traces::{self, Exporter},
 };
 
 pub const EXAMPLES: &str = "\
@@ -37,8 +42,18 @@ Examples:
 
 pub async fn run(flags: Flags<true>) -> Result<ExitCode> {
     let settings = Settings::load(flags)?;
-    let is_json = start_logging(&settings)?;
-    match serve(&settings).await {
+    let exporter = Exporter::from_variables();
+    let is_json = start_logging(&settings, exporter.as_ref().ok().and_then(Option::as_ref))?;
+    // These variables are often set for a whole cluster, and are no reason to stop locking.
+    let exporter: Option<Exporter> = exporter.unwrap_or_else(|cause| {
+        tracing::warn!("no traces are exported: {cause:#}");
+        None
+    });
+    let served = serve(&settings).await;
+    if let Some(exporter) = exporter {
+        exporter.finish();
+    }
+    match served {
         Ok(()) => Ok(ExitCode::SUCCESS),
         // Whatever collects the log must be able to parse its most important line.
         Err(error) if is_json => {
@@ -160,7 +175,7 @@ fn server_settings(settings: &Settings, reloader: &mut Reloader) -> Result<serve
 }
 
 /// Logs to standard error, and says whether that is in JSON.
-fn start_logging(settings: &Settings) -> Result<bool> {
+fn start_logging(settings: &Settings, exporter: Option<&Exporter>) -> Result<bool> {
     let is_json = settings.get("log-format", |text| match &*text.to_ascii_lowercase() {
         "text" => Ok(false),
         "json" => Ok(true),
@@ -171,14 +186,19 @@ fn start_logging(settings: &Settings) -> Result<bool> {
     })?;
     let (is_json, level) = (is_json.unwrap_or_default(), level.unwrap_or(Level::INFO));
     // Below `warn`, the database driver logs parameters, and a resource may hold a password.
-    let targets = Targets::new().with_target("rowlock", level).with_default(level.min(Level::WARN));
+    let targets = Targets::new()
+        .with_target("rowlock", level)
+        .with_target(traces::TARGET, LevelFilter::OFF)
+        .with_default(level.min(Level::WARN));
     let lines = fmt::layer().with_writer(io::stderr).log_internal_errors(false);
     let lines = if is_json {
         lines.json().flatten_event(true).boxed()
     } else {
         lines.with_ansi(io::stderr().is_terminal()).with_target(false).boxed()
     };
-    tracing_subscriber::registry().with(lines).with(targets).init();
+    let mut layers = vec![lines.with_filter(targets).boxed()];
+    layers.extend(exporter.map(|exporter| exporter.layer().boxed()));
+    tracing_subscriber::registry().with(layers).init();
     Ok(is_json)
 }
 

@@ -62,9 +62,10 @@ pub async fn run(cluster: Arc<Cluster>, mut inbox: mpsc::UnboundedReceiver<Call>
 /// Takes as many calls as one batch has room for, and writes its body.
 fn fill(gathered: &mut VecDeque<Call>) -> (Vec<u8>, Vec<Option<Call>>) {
     let mut body: Vec<u8> = br#"{"requests":["#.to_vec();
+    let mut trace_bytes: usize = 0;
     let mut calls: Vec<Option<Call>> = Vec::with_capacity(gathered.len().min(Batch::MAX_REQUESTS));
     while calls.len() < Batch::MAX_REQUESTS
-        && body.len() < FULL_BYTES
+        && body.len() + trace_bytes < FULL_BYTES
         && let Some(call) = gathered.pop_front()
     {
         if !calls.is_empty() {
@@ -72,9 +73,17 @@ fn fill(gathered: &mut VecDeque<Call>) -> (Vec<u8>, Vec<Option<Call>>) {
         }
         serde_json::to_writer(&mut body, &forms::in_batch(&call.request))
             .expect("writing to memory cannot fail");
+        trace_bytes += call.traceparent.as_str().map_or(0, str::len);
         calls.push(Some(call));
     }
-    body.extend(b"]}");
+    body.push(b']');
+    let traceparents = calls.iter().flatten().map(|call| call.traceparent.as_str());
+    if traceparents.clone().any(|traceparent| traceparent.is_some()) {
+        body.extend(br#","traceparents":"#);
+        serde_json::to_writer(&mut body, &traceparents.collect::<Vec<_>>())
+            .expect("writing to memory cannot fail");
+    }
+    body.push(b'}');
     (body, calls)
 }
 

@@ -4,7 +4,9 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use reqwest::{Url, header::HeaderValue};
 
-use super::{Client, attempts::Patience, cluster::Cluster, server::Server, tls};
+use super::{
+    Client, attempts::Patience, cluster::Cluster, server::Server, tls, trace::TraceSource,
+};
 use crate::{Locks, SetupError};
 
 const LONGEST_CONNECT: Duration = Duration::from_secs(5);
@@ -22,6 +24,7 @@ pub struct Remote {
     ca_cert: Option<PathBuf>,
     patience: Patience,
     uses_batches: bool,
+    traces: TraceSource,
 }
 
 impl Locks {
@@ -44,6 +47,7 @@ impl Locks {
                 max_attempts: usize::MAX,
             },
             uses_batches: true,
+            traces: TraceSource::default(),
         }
     }
 }
@@ -90,6 +94,16 @@ impl Remote {
         self
     }
 
+    /// Passes the caller's trace on to the server. `current` is called where each request is made,
+    /// and returns the W3C `traceparent` of the span that is current there, if there is one.
+    pub fn traceparent(
+        mut self,
+        current: impl Fn() -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.traces = TraceSource(Some(Arc::new(current)));
+        self
+    }
+
     /// Checks the settings, and makes the handle. Its work is done on the current tokio runtime.
     ///
     /// No server is called yet, so a service can start while they are down. [`Locks::ready`] asks
@@ -120,6 +134,7 @@ impl Remote {
         Ok(Locks::with_client(Client::start(
             Cluster::new(servers, self.patience),
             self.uses_batches,
+            self.traces,
         )))
     }
 

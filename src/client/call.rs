@@ -4,7 +4,9 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use tokio::sync::{oneshot, watch};
 
-use super::{SHUT_DOWN, attempts::Attempts, cluster::Cluster, forms, server::Server};
+use super::{
+    SHUT_DOWN, attempts::Attempts, cluster::Cluster, forms, server::Server, trace::Traceparent,
+};
 use crate::{
     Error,
     model::{Answer, Request},
@@ -15,6 +17,7 @@ const MAX_SHARED_ROWS: usize = 256;
 
 pub struct Call {
     pub request: Request,
+    pub traceparent: Traceparent,
     pub attempts: Attempts,
     caller: oneshot::Sender<Result<Answer, Error>>,
     is_stopping: watch::Receiver<bool>,
@@ -24,13 +27,14 @@ pub struct Call {
 impl Call {
     pub fn new(
         request: Request,
+        traceparent: Traceparent,
         caller: oneshot::Sender<Result<Answer, Error>>,
         cluster: &Cluster,
         is_stopping: watch::Receiver<bool>,
     ) -> Self {
         let attempts = Attempts::for_request(&request, cluster.patience);
         let is_urgent: bool = attempts.attempt_timeout() < cluster.patience.attempt_timeout;
-        Self { request, attempts, caller, is_stopping, is_urgent }
+        Self { request, traceparent, attempts, caller, is_stopping, is_urgent }
     }
 
     /// A waiter may not, because only closing its connection withdraws it. Nor may the renewal of
@@ -70,12 +74,13 @@ impl Call {
         cluster: &Cluster,
         outage: Option<Error>,
     ) -> Option<Result<Answer, Error>> {
-        let Self { request, attempts, caller, is_stopping, .. } = self;
+        let Self { request, traceparent, attempts, caller, is_stopping, .. } = self;
         let request: &Request = request;
         let attempt = |server: Arc<Server>, wait: Duration| {
             let (path, body) = forms::single(request, wait);
             let read = |json: &[u8]| forms::answer(request, json);
-            async move { server.exchange(server.post(path, body), request.xid(), read).await }
+            let post = traceparent.add_to(server.post(path, body));
+            async move { server.exchange(post, request.xid(), read).await }
         };
         let withdrawn = async {
             match request {

@@ -11,6 +11,7 @@ mod cluster;
 mod forms;
 mod server;
 mod tls;
+mod trace;
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +22,13 @@ use tokio::{
 };
 
 pub use builder::Remote;
-use {attempts::Attempts, call::Call, cluster::Cluster, server::Server};
+use {
+    attempts::Attempts,
+    call::Call,
+    cluster::Cluster,
+    server::Server,
+    trace::{TraceSource, Traceparent},
+};
 
 use crate::{
     AuditEntry, Deadlock, Error, ListAudit, ListDeadlocks, ListLocks, ListTransactions, ListWaits,
@@ -36,6 +43,7 @@ const SHUT_DOWN: &str = "the handle has been shut down";
 pub(crate) struct Client {
     cluster: Arc<Cluster>,
     runtime: Handle,
+    traces: TraceSource,
     /// The way to the batcher, which ends with the last of these.
     batcher: Option<mpsc::UnboundedSender<Call>>,
     /// Each unfinished call holds a receiver.
@@ -43,20 +51,26 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    fn start(cluster: Cluster, uses_batches: bool) -> Self {
+    fn start(cluster: Cluster, uses_batches: bool, traces: TraceSource) -> Self {
         let (cluster, runtime) = (Arc::new(cluster), Handle::current());
         let batcher = uses_batches.then(|| {
             let (batcher, calls) = mpsc::unbounded_channel();
             runtime.spawn(batcher::run(cluster.clone(), calls));
             batcher
         });
-        Self { cluster, runtime, batcher, is_stopping: watch::Sender::new(false) }
+        Self { cluster, runtime, traces, batcher, is_stopping: watch::Sender::new(false) }
     }
 
     /// Sets the request going. The channel closes unanswered only if the runtime ends.
     pub fn submit(&self, request: Request) -> oneshot::Receiver<Result<Answer, Error>> {
         let (caller, answer) = oneshot::channel();
-        let call = Call::new(request, caller, &self.cluster, self.is_stopping.subscribe());
+        let call = Call::new(
+            request,
+            self.traces.current(),
+            caller,
+            &self.cluster,
+            self.is_stopping.subscribe(),
+        );
         if *self.is_stopping.borrow() {
             call.answer(Err(Error::unavailable(SHUT_DOWN)));
         } else if let Some(batcher) = self.batcher.as_ref().filter(|_| call.may_share_a_batch()) {
@@ -122,8 +136,9 @@ impl Client {
         if *self.is_stopping.borrow() {
             return Err(Error::unavailable(SHUT_DOWN));
         }
+        let traceparent: Traceparent = self.traces.current();
         let attempt = |server: Arc<Server>, _: Duration| {
-            let request = server.get(path).query(&query);
+            let request = traceparent.add_to(server.get(path).query(&query));
             let read = move |json: &[u8]| convert(serde_json::from_slice(json).ok()?);
             async move { server.exchange(request, None, read).await }
         };

@@ -12,6 +12,7 @@ use super::{
     backlog::{Backlog, Batch, Work},
     messages::Job,
     ticket::Ticket,
+    trace::OpenSpan,
 };
 use crate::model::{Answer, Attempt, Error, Failure, Look, Outcome, Released, partition_of};
 
@@ -51,6 +52,11 @@ impl<To> Departure<To> {
 
     pub fn attempt(&self) -> Attempt {
         self.batch.attempt()
+    }
+
+    /// A span for each of its requests that is traced.
+    pub fn spans(&self) -> Vec<OpenSpan> {
+        self.batch.spans(self.partition)
     }
 
     /// Its size, if it is a batch of writes.

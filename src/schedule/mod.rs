@@ -20,6 +20,7 @@ mod messages;
 mod queue;
 mod route;
 mod ticket;
+mod trace;
 
 pub(crate) use backlog::Work;
 pub(crate) use fanout::{Departure, Fanout};
@@ -28,3 +29,4 @@ pub(crate) use ledger::Ledger;
 pub(crate) use messages::{Command, Effect, Job, Notice};
 pub(crate) use queue::Queue;
 pub(crate) use ticket::Caller;
+pub(crate) use trace::{OpenSpan, Trace};

@@ -8,6 +8,7 @@ use std::{
 
 use tokio::sync::oneshot;
 
+use super::trace::{BatchFacts, OpenSpan, Trace};
 use crate::model::{Answer, Error, Failure, FailureKind, FromAnswer, Request, Resource, Row, Xid};
 
 /// A request's place in the order of arrival.
@@ -54,6 +55,10 @@ enum Reply {
 pub(crate) trait Caller: Send {
     fn answer(self: Box<Self>, answer: Result<Answer, Error>);
     fn has_gone(&self) -> bool;
+
+    fn trace(&mut self) -> Option<&mut Trace> {
+        None
+    }
 }
 
 impl<T: FromAnswer> Caller for oneshot::Sender<Result<T, Error>> {
@@ -91,6 +96,10 @@ struct State {
 }
 
 impl State {
+    fn trace(&mut self) -> Option<&mut Trace> {
+        self.caller.as_mut()?.trace()
+    }
+
     fn end_attempt(&mut self) {
         self.attempts_in_flight = self.attempts_in_flight.saturating_sub(1);
         if self.attempts_in_flight == 0 {
@@ -146,7 +155,17 @@ impl Ticket {
 
     /// Moves it to `phase`, and returns the phase that it has left.
     pub(super) fn enter(&self, phase: Phase) -> Phase {
-        mem::replace(&mut self.state().phase, phase)
+        let mut state = self.state();
+        if let Phase::InLine { row, .. } = phase
+            && let Some(trace) = state.trace()
+        {
+            trace.wait_for(&self.rows()[row]);
+        }
+        mem::replace(&mut state.phase, phase)
+    }
+
+    pub(super) fn span_in_batch(&self, batch: BatchFacts) -> Option<OpenSpan> {
+        Some(self.state().trace()?.join_batch(batch))
     }
 
     pub fn has_been_blocked(&self) -> bool {

@@ -5,6 +5,7 @@ use std::{mem, panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::FutureExt;
 use tokio::{runtime::Handle, sync::oneshot, time::sleep};
+use tracing::Instrument;
 
 use super::{Scope, UndoStep, locks_lost};
 use crate::{
@@ -49,7 +50,7 @@ impl Ending {
             };
             let keeper: Option<Keeper> = scope.0.guard.take_keeper_for_ending();
             let task = Task { had_rows: keeper.is_some(), keeper, scope, exit, owner: Some(owner) };
-            self.runtime.spawn(task.run(undo_steps));
+            self.runtime.spawn(task.run(undo_steps).in_current_span());
         }
         report
     }

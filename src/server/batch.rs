@@ -4,15 +4,17 @@ use std::convert::Infallible;
 
 use actix_web::{
     HttpRequest, HttpResponse,
+    http::Method,
     web::{Bytes, Data, Payload},
 };
 use futures_util::{
     FutureExt, StreamExt,
     stream::{self, FuturesUnordered},
 };
-use rowlock::wire::{self, Batch, BatchLine, Body, UnreadRequest};
+use rowlock::wire::{self, Batch, BatchItem, BatchLine, Body, UnreadRequest};
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
+use tracing::{Instrument, Span};
 
 use super::{
     extract::Decoded,
@@ -20,6 +22,7 @@ use super::{
     operation::{self as op, Operation},
     reply::{Refusal, Reply},
     state::State,
+    traces,
 };
 
 const CONTENT_TYPE: &str = "application/x-ndjson";
@@ -41,6 +44,7 @@ enum Request {
 struct Entry {
     operation: Operation,
     request: Result<Request, Refusal>,
+    traceparent: Option<String>,
 }
 
 // The response owns the requests, so a client that disconnects withdraws those that wait.
@@ -62,7 +66,9 @@ pub async fn batch(
         if let Err(forbidden) = caller.require(entry.operation.role) {
             entry.request = Err(forbidden);
         }
-        let mut line = Box::pin(answer(state.clone(), index, entry));
+        let traceparent: Option<&str> = entry.traceparent.as_deref();
+        let span = traces::request_span(&Method::POST, Batch::PATH, request.headers(), traceparent);
+        let mut line = Box::pin(answer(state.clone(), index, entry, span));
         // The first poll hands the request to the coordinator, which so gets them in their order.
         match line.as_mut().now_or_never() {
             Some(line) => ready.push(line),
@@ -75,13 +81,15 @@ pub async fn batch(
     Ok(HttpResponse::Ok().content_type(CONTENT_TYPE).insert_header(unbuffered).streaming(chunks))
 }
 
-async fn answer(state: Data<State>, index: usize, entry: Entry) -> BatchLine {
+async fn answer(state: Data<State>, index: usize, entry: Entry, span: Span) -> BatchLine {
     let measurement = state.metrics.measure(entry.operation.name);
     let outcome = match entry.request {
-        Ok(request) => carry_out(&state, request).await,
+        Ok(request) => carry_out(&state, request).instrument(span.clone()).await,
         Err(refusal) => Err(refusal),
     };
-    measurement.finish(outcome.as_ref().map_or_else(Refusal::code, |_| "ok"));
+    let code: &str = outcome.as_ref().map_or_else(Refusal::code, |_| "ok");
+    traces::record_answer(&span, code);
+    measurement.finish(code);
     match outcome {
         Ok(answer) => BatchLine { index, answer: Some(answer), refusal: None },
         Err(Refusal(refusal)) => BatchLine { index, answer: None, refusal: Some(refusal) },
@@ -136,10 +144,10 @@ impl Decoder {
 
     fn decode_batch(mut self, json: &[u8]) -> Result<Vec<Entry>, Refusal> {
         let requests = Batch::split(json).map_err(Refusal)?;
-        Ok(requests.into_iter().map(|request| self.decode_entry(request)).collect())
+        Ok(requests.into_iter().map(|item| self.decode_entry(item)).collect())
     }
 
-    fn decode_entry(&mut self, request: &RawValue) -> Entry {
+    fn decode_entry(&mut self, BatchItem { request, traceparent }: BatchItem<'_>) -> Entry {
         use UnreadRequest as Named;
         let (operation, request) = match UnreadRequest::new(request) {
             Ok(Named::Acquire(json)) => (op::ACQUIRE, self.decode(json).map(Request::Acquire)),
@@ -159,7 +167,7 @@ impl Decoder {
             Ok(Named::Renew(json)) => (op::RENEW, self.decode(json).map(Request::Renew)),
             Err(nameless) => (op::BATCH, Err(Refusal(nameless))),
         };
-        Entry { operation, request }
+        Entry { operation, request, traceparent }
     }
 
     fn decode<B: Body>(&mut self, json: &RawValue) -> Result<Decoded<B>, Refusal> {

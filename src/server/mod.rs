@@ -23,6 +23,7 @@ mod settings;
 mod state;
 mod tls;
 mod tokens;
+pub mod traces;
 
 use std::{net::TcpListener, num::NonZero, thread, time::Duration};
 

@@ -11,6 +11,7 @@ use actix_web::{
     middleware::{Next, from_fn},
     web::{Bytes, Data, ServiceConfig, resource, to},
 };
+use tracing::{Instrument, Span};
 
 use super::{
     access::Audience,
@@ -19,6 +20,7 @@ use super::{
     reply::Refusal,
     state::State,
     tokens::Role,
+    traces,
 };
 
 pub fn configure(app: &mut ServiceConfig) {
@@ -98,32 +100,42 @@ struct Rules {
 impl Rules {
     fn on(self, path: &'static str, route: Route) -> impl HttpServiceFactory {
         let apply = move |state: Data<State>, request: ServiceRequest, next: Next<BoxBody>| {
-            self.clone().apply(state, request, next)
+            self.clone().apply(path, state, request, next)
         };
         resource(path).route(route).wrap(from_fn(apply))
     }
 
     async fn apply(
         self,
+        path: &'static str,
         state: Data<State>,
         request: ServiceRequest,
         next: Next<BoxBody>,
     ) -> actix_web::Result<ServiceResponse> {
         let measurement = self.operation.map(|operation| state.metrics.measure(operation));
+        // The requests of a batch may belong to different traces, so each gets a span there.
+        let span: Span = match self.operation {
+            Some(operation) if operation != op::BATCH.name => {
+                traces::request_span(&self.method, path, request.headers(), None)
+            }
+            _ => Span::none(),
+        };
         let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
         let response = if method != self.method {
             self.refuse_method(request)
         } else if let Err(refusal) = state.access.admit(request.headers(), self.audience) {
             request.error_response(refusal)
         } else {
-            next.call(request).await?
+            next.call(request).instrument(span.clone()).await?
         };
         let refusal = response.response().error().and_then(|error| error.as_error::<Refusal>());
         if let Some(refusal) = refusal {
             tracing::debug!(path = response.request().path(), error = refusal.code(), "refused");
         }
         if let Some(measurement) = measurement {
-            measurement.finish(refusal.map_or("ok", Refusal::code));
+            let code: &str = refusal.map_or("ok", Refusal::code);
+            traces::record_answer(&span, code);
+            measurement.finish(code);
         }
         Ok(response)
     }

@@ -20,6 +20,10 @@ use super::{
 pub struct Batch {
     #[cfg_attr(feature = "server", schema(max_items = 1000))]
     pub requests: Vec<BatchRequest>,
+    /// The W3C trace of each request, in their order. One with null or none has the header's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "server", schema(max_items = 1000))]
+    pub traceparents: Option<Vec<Option<String>>>,
 }
 
 /// The body of a single route, under that route's name.
@@ -54,6 +58,14 @@ pub enum UnreadRequest<'a> {
 struct UnreadBatch<'a> {
     #[serde(borrow)]
     requests: &'a RawValue,
+    #[serde(borrow)]
+    traceparents: Option<&'a RawValue>,
+}
+
+/// One request of a batch, as [`Batch::split`] finds it.
+pub struct BatchItem<'a> {
+    pub request: &'a RawValue,
+    pub traceparent: Option<String>,
 }
 
 /// One line of a batch's response. It has either an answer or a refusal.
@@ -75,7 +87,7 @@ impl Batch {
     pub const MAX_REQUESTS: usize = 1000;
 
     /// The JSON text of each request, or the refusal of the batch as a whole.
-    pub fn split(json: &[u8]) -> Result<Vec<&RawValue>, Box<Refusal>> {
+    pub fn split(json: &[u8]) -> Result<Vec<BatchItem<'_>>, Box<Refusal>> {
         let batch: UnreadBatch<'_> = json::read_object(json)?;
         let mut requests = Vec::new();
         json::for_each_item("requests", batch.requests, |request| {
@@ -87,9 +99,19 @@ impl Batch {
                 refusal.limit = Some(limit);
                 return Err(refusal);
             }
-            requests.push(request);
+            requests.push(BatchItem { request, traceparent: None });
             Ok(())
         })?;
+        if let Some(traceparents) = batch.traceparents {
+            let invalid = |problem: &str| Refusal::invalid("traceparents", problem);
+            let mut items = requests.iter_mut();
+            json::for_each_item("traceparents", traceparents, |text| {
+                let item = items.next().ok_or_else(|| invalid("there are more than requests"))?;
+                item.traceparent =
+                    Option::deserialize(text).map_err(|_| invalid("each must be text or null"))?;
+                Ok(())
+            })?;
+        }
         Ok(requests)
     }
 }

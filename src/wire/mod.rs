@@ -20,7 +20,7 @@ mod rows;
 pub use answers::{
     Audit, Deadlocks, Done, Grant, Lease, Lockable, Locks, Released, Transactions, Waits,
 };
-pub use batch::{Batch, BatchLine, BatchRequest, UnreadRequest};
+pub use batch::{Batch, BatchItem, BatchLine, BatchRequest, UnreadRequest};
 pub use convert::Wire;
 pub use queries::{AuditQuery, FilterQuery, NoQuery, WaitsQuery, masked_resource};
 pub use refusal::Refusal;

@@ -52,6 +52,14 @@ impl Api {
         Self { server, database, http: client().build().unwrap(), token: Some(ADMIN) }
     }
 
+    pub async fn with_variables(variables: &[(&str, &str)]) -> Self {
+        let database = Database::new().await;
+        let mut command = Server::command(database.url(), database.schema());
+        command.env("no_proxy", "*").envs(variables.iter().copied());
+        let server = Server::spawn(command).await.unwrap();
+        Self { server, database, http: client().build().unwrap(), token: None }
+    }
+
     /// A server that runs under `ulimit -n`.
     pub async fn with_open_files(limit: usize) -> Self {
         let database = Database::new().await;

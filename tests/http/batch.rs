@@ -76,7 +76,7 @@ async fn every_kind_of_request_is_carried_out_and_counted_as_on_its_own_route() 
         BatchRequest::Rollbacking((&rowlock::MarkRollbacking::new(xid("d"))).into()),
         BatchRequest::Renew((&rowlock::Renew::new(xid("e"), hour)).into()),
     ];
-    let reply = api.post(Batch::PATH, json!(Batch { requests })).await;
+    let reply = api.post(Batch::PATH, json!(Batch { requests, traceparents: None })).await;
 
     let lines = lines(&reply);
     assert_eq!(lines[0]["refusal"]["holders"][0]["xid"], "e");

@@ -35,6 +35,7 @@ mod rollback_waits;
 mod seata;
 mod server_settings;
 mod setup;
+mod spans;
 mod stored_data;
 mod strain;
 mod tls;

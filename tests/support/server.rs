@@ -45,7 +45,8 @@ impl Server {
         command.args(["--database-url", database_url, "--schema", schema]);
         // The developer's own settings must not reach a test's server.
         for (name, _) in env::vars_os() {
-            if name.to_string_lossy().starts_with("ROWLOCK_") {
+            if ["ROWLOCK_", "OTEL_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix))
+            {
                 command.env_remove(name);
             }
         }

@@ -7,6 +7,7 @@ use crate::{
     schedule::{
         messages::{Company, Job},
         route::{Lane, Route},
+        trace::{BatchFacts, OpenSpan},
     },
 };
 
@@ -108,6 +109,14 @@ impl<To> Batch<To> {
             may_be_large: self.lane == Lane::Large,
             lost_replies: self.entries.iter().map(|entry| entry.lost_replies).max().unwrap_or(0),
         }
+    }
+
+    /// A span for each of its requests that is traced.
+    pub fn spans(&self, partition: usize) -> Vec<OpenSpan> {
+        let facts =
+            BatchFacts { writes: self.writes().is_some(), size: self.entries.len(), partition };
+        let tickets = self.entries.iter().filter_map(|entry| entry.job.ticket());
+        tickets.filter_map(|ticket| ticket.span_in_batch(facts)).collect()
     }
 
     /// Its size, if it is a batch of writes.
