@@ -29,6 +29,7 @@ async fn every_route_takes_its_role_and_those_above_it() {
         ("/v1/locks", None, Some(READ)),
         ("/v1/transactions", None, Some(READ)),
         ("/v1/waits", None, Some(READ)),
+        ("/v1/deadlocks", None, Some(READ)),
         ("/v1/batch", Some(json!({ "requests": [] })), Some(READ)),
         ("/v1/check", Some(rows.clone()), Some(READ)),
         ("/v1/acquire", Some(leased), Some(LOCK)),
