@@ -118,6 +118,10 @@ impl Scans {
         pages.note_asked(query);
         let rest = pages.rest();
         let entry = pages.by_query.get_mut(query)?;
+        if pace == Pace::Now {
+            // The person knows of that failure, and is to see that the scan is tried again.
+            entry.last.take_if(|last| last.page.is_err());
+        }
         let is_rested = |last: &Finished| last.began.elapsed() >= last.took + rest;
         let is_due = pace == Pace::Now || entry.last.as_ref().is_none_or(is_rested);
         if is_due && entry.running.is_none() {

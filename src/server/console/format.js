@@ -3,9 +3,20 @@
 /** @type {Intl.DateTimeFormatOptions} */
 const TIME = { hour: "2-digit", minute: "2-digit", second: "2-digit", timeZoneName: "short" };
 
+// Making a format costs far more than using it.
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const TENTHS = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
+const TODAY = new Intl.DateTimeFormat("en-GB", TIME);
+const OTHER_DAY = new Intl.DateTimeFormat("en-GB", {
+  day: "numeric",
+  month: "short",
+  year: "numeric",
+  ...TIME,
+});
+
 /** @param {number} value */
 export function number(value) {
-  return value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 1 : 0 });
+  return (value < 10 ? TENTHS : WHOLE).format(value);
 }
 
 /** @param {number} count @param {string} noun */
@@ -28,6 +39,5 @@ export function duration(ms) {
 /** In the browser's zone, which it names, and with the date unless that is today. @param {Date} at */
 export function time(at) {
   const isToday = at.toDateString() === new Date().toDateString();
-  if (isToday) return at.toLocaleTimeString("en-GB", TIME);
-  return at.toLocaleString("en-GB", { day: "numeric", month: "short", year: "numeric", ...TIME });
+  return (isToday ? TODAY : OTHER_DAY).format(at);
 }

@@ -64,7 +64,15 @@ function diagnose(serverProblem, outage, stale) {
 function staleNote(part) {
   const updated = asOf(part);
   const since = updated === null ? "Not known." : `Last updated at ${time(updated)}.`;
-  return html("p", { class: "note problem" }, since, " ", part.feed.problem?.message ?? null);
+  const { problem } = part.feed;
+  // A scan that fails on a large table is followed by as long a rest as one that succeeds.
+  const again = "scan" in part && problem?.code === "unavailable" ? readNow(part.id) : null;
+  return html("p", { class: "note problem" }, since, " ", problem?.message ?? null, " ", again);
+}
+
+/** @param {string} id */
+function readNow(id) {
+  return html("button", { type: "button", "data-reload": id }, "Read now");
 }
 
 /** @param {Part} part @param {Date | null} paused @returns {Child} */
@@ -78,8 +86,7 @@ function note({ id, feed, scan }, paused) {
   }
   if (scan && scan.age_ms >= FRESH_MS) {
     const age = `As of ${duration(scan.age_ms)} ago: so many locks are read only now and then. `;
-    const again = html("button", { type: "button", "data-reload": id }, "Read now");
-    return html("p", { class: "note quiet" }, age, scan.is_reading ? "Reading…" : again);
+    return html("p", { class: "note quiet" }, age, scan.is_reading ? "Reading…" : readNow(id));
   }
   if (paused !== null && feed.updated > paused) {
     return html("p", { class: "note caution" }, `Read at ${time(feed.updated)}, after the pause.`);

@@ -2,7 +2,7 @@
 
 /** @import {AuditEntry, Deadlock, Lock, Transaction} from "./api.js" */
 import { html } from "./dom.js";
-import { counted, duration, time } from "./format.js";
+import { counted, duration, number, time } from "./format.js";
 import { filtered, isFiltered, parameter } from "./url.js";
 import {
   badge,
@@ -30,7 +30,7 @@ export function transactions(items, mayRelease) {
     xid: (item) => xidLink(item.xid),
     Owners: (item) => item.owners.join(", ") || quiet("–"),
     Status: status,
-    Rows: (item) => item.rows.toLocaleString("en"),
+    Rows: (item) => number(item.rows),
     Age: age,
     Lease: (item) => (item.lease_ms === null ? quiet("none") : `${duration(item.lease_ms)} left`),
     ...(mayRelease && { "": releaseButton }),

@@ -20,13 +20,20 @@ import { pager, toggle } from "./widgets.js";
 /** For records of the past, whose answers can be long. */
 const SLOW_REST_MS = 5000;
 
+/** Answers tend to come together, and are drawn together. */
+const DRAW_DELAY_MS = 100;
+
 const feeds = {
-  overview: new Feed((request) => get("console/overview", queries.overview(), request), draw),
-  waits: new Feed((request) => get("v1/waits", queries.waits(), request), draw),
-  locks: new Feed(readLocks, draw),
-  transactions: new Feed(readTransactions, draw),
-  deadlocks: new Feed((request) => get("v1/deadlocks", queries.deadlocks(), request), draw),
-  audit: new Feed((request) => get("v1/admin/audit", queries.audit(), request), draw, SLOW_REST_MS),
+  overview: new Feed((request) => get("console/overview", queries.overview(), request), drawSoon),
+  waits: new Feed((request) => get("v1/waits", queries.waits(), request), drawSoon),
+  locks: new Feed(readLocks, drawSoon),
+  transactions: new Feed(readTransactions, drawSoon),
+  deadlocks: new Feed((request) => get("v1/deadlocks", queries.deadlocks(), request), drawSoon),
+  audit: new Feed(
+    (request) => get("v1/admin/audit", queries.audit(), request),
+    drawSoon,
+    SLOW_REST_MS,
+  ),
 };
 const names = /** @type {Name[]} */ (Object.keys(feeds));
 
@@ -41,6 +48,9 @@ let paused = null;
 
 /** Whether the server has been found idle or not. Only the first answer can bring the welcome. */
 let hasJudgedWelcome = false;
+
+/** @type {number | undefined} */
+let drawTimer;
 
 /** @param {Name} name @param {RequestCache} [cache] */
 function start(name, cache) {
@@ -65,6 +75,7 @@ async function open() {
   await maskUrl();
   followFilters();
   await startAll();
+  draw();
   enterSection();
 }
 
@@ -85,7 +96,13 @@ function followFilters() {
   filled = wanted;
 }
 
+function drawSoon() {
+  drawTimer ??= setTimeout(draw, DRAW_DELAY_MS);
+}
+
 function draw() {
+  clearTimeout(drawTimer);
+  drawTimer = undefined;
   if (feeds.overview.problem?.code === "unauthorized") return askForToken();
   if (feeds.overview.value === null && feeds.overview.problem === null) return;
   showSignIn(false);

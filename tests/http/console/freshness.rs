@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use reqwest::Method;
 use serde_json::json;
 
 use super::{PKS, XIDS, browser::Browser, sql};
 use crate::{
-    api::Api,
+    api::{self, Api},
     cluster::Cluster,
     database::{Database, eventually},
 };
@@ -134,6 +135,15 @@ async fn scans_of_a_large_table_take_turns_are_shared_and_tell_their_age() {
     browser.says("#figures [data-key='Locks held']", "as of").await;
     browser.click("#transactions-note button").await;
     browser.shows(XIDS, &["ann", "bulk", "bob"]).await;
+
+    // A scan that has failed can be tried again at once.
+    sql(&api, "ALTER TABLE lock_table RENAME owner TO gone").await;
+    let reload = api.request(Method::GET, first_page).header("cache-control", "no-cache");
+    api::send(reload).await;
+    browser.says("#transactions-note .problem", "Read now").await;
+    sql(&api, "ALTER TABLE lock_table RENAME gone TO owner").await;
+    browser.click("#transactions-note button").await;
+    browser.shows("#transactions:not(.stale) td[data-column=xid]", &["ann", "bulk", "bob"]).await;
     assert!(api.metric("rowlock_locks").await.unwrap() > 200_000.0);
     browser.finish().await;
 }
