@@ -3,6 +3,8 @@
 import { find } from "./dom.js";
 import { rememberWayBack } from "./url.js";
 
+const bars = [find("header", HTMLElement), find("outage", HTMLElement)];
+
 /** Dispatches "change" after the URL has changed. */
 export const navigation = new EventTarget();
 
@@ -14,6 +16,7 @@ export function go(href) {
 
 /** Moves the view and the keyboard to the section that the URL names. */
 export function enterSection() {
+  measureBars();
   const section = document.getElementById(location.hash.slice(1));
   section?.scrollIntoView();
   section?.focus({ preventScroll: true });
@@ -33,12 +36,12 @@ document.addEventListener("click", (event) => {
 
 window.addEventListener("popstate", () => navigation.dispatchEvent(new Event("change")));
 
-// The style sheet keeps the focus clear of these two, whose heights depend on their text.
-const heights = new ResizeObserver((entries) => {
-  for (const { target, borderBoxSize } of entries) {
-    const height = `${borderBoxSize[0].blockSize}px`;
-    document.documentElement.style.setProperty(`--${target.id}-height`, height);
+/** The style sheet keeps the focus clear of the bars, whose heights depend on their text. */
+function measureBars() {
+  for (const bar of bars) {
+    document.documentElement.style.setProperty(`--${bar.id}-height`, `${bar.offsetHeight}px`);
   }
-});
-heights.observe(find("header", HTMLElement));
-heights.observe(find("outage", HTMLElement));
+}
+
+const resizes = new ResizeObserver(measureBars);
+for (const bar of bars) resizes.observe(bar);

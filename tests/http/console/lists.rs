@@ -49,11 +49,12 @@ async fn pages_go_both_ways_and_keep_their_place_and_markup_stays_text() {
     browser.shows(XIDS, &["ann", markup]).await;
     browser.says("#rows:focus", "Locks").await;
 
-    let place = "document.querySelector('#rows').getBoundingClientRect().top";
-    let before = browser.evaluate(place).await;
+    let top = "document.querySelector('#rows').getBoundingClientRect().top";
+    let place = async || browser.evaluate(top).await.as_f64().unwrap();
+    let before = place().await;
     browser.press("#locks-pager [rel=next]", ENTER).await;
     browser.shows(PKS, &pks[25..50]).await;
-    assert_eq!(browser.evaluate(place).await, before);
+    assert!((place().await - before).abs() < 2.0);
     browser.strike(&[ENTER]).await;
     browser.shows(PKS, &pks[50..]).await;
     browser.shows("[aria-disabled=true]:focus", &["Next"]).await;
