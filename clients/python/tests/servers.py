@@ -58,18 +58,19 @@ def wait_until(condition: Callable[[], object]) -> None:
 class Server:
     """A server that keeps its address when it is started again."""
 
-    def __init__(self, schema: str, *flags: str | Path) -> None:
+    def __init__(self, schema: str, *flags: str | Path, **variables: str) -> None:
         self.schema = schema
         self._flags = ["--schema", schema, "--log-level", "error", *flags]
+        self._variables = variables
         self._address = "127.0.0.1:0"
         self.start()
 
     def start(self) -> None:
         # The developer's own settings must not reach a test's server.
-        variables = {k: v for k, v in os.environ.items() if not k.startswith("ROWLOCK_")}
+        variables = {k: v for k, v in os.environ.items() if not k.startswith(("ROWLOCK_", "OTEL_"))}
         self._process = subprocess.Popen(
             [BINARY, "serve", "--listen", self._address, *self._flags],
-            env=variables | {"ROWLOCK_DATABASE_URL": database_url()},
+            env=variables | self._variables | {"ROWLOCK_DATABASE_URL": database_url()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             text=True,

@@ -12,7 +12,7 @@ from ._operations import Listing, ResourceIds
 from ._rows import Rows
 from ._scope import Scope
 from ._scopes import Scopes
-from ._settings import Trust, parse_settings
+from ._settings import InjectTrace, Trust, parse_settings
 
 
 class AsyncClient:
@@ -30,8 +30,11 @@ class AsyncClient:
         trust: Trust | None = None,
         attempt_timeout: Duration = 3,
         deadline: Duration = 30,
+        inject_trace: InjectTrace | None = None,
     ) -> None:
-        self._cluster = Cluster(parse_settings(urls, token, trust, attempt_timeout, deadline))
+        self._cluster = Cluster(
+            parse_settings(urls, token, trust, attempt_timeout, deadline, inject_trace)
+        )
         self._scopes = Scopes(self._cluster)
 
     def transaction(

@@ -35,7 +35,11 @@ _REFUSED_AS_A_WHOLE = {
 class _Entry:
     text: bytes
     patience: float
+    traceparent: str | None
     outcome: asyncio.Future[wire.Json | Error | None]
+
+    def size(self) -> int:
+        return len(self.text) + len(self.traceparent or "")
 
     def settle(self, outcome: wire.Json | Error | None) -> None:
         if not self.outcome.done():
@@ -52,14 +56,17 @@ class Batcher:
         self._exchanges: set[asyncio.Task[None]] = set()
         self._no_batches_until = time.monotonic()
 
-    async def offer(self, name: str, body: bytes, patience: float) -> wire.Json | None:
+    async def offer(
+        self, name: str, body: bytes, patience: float, traceparent: str | None
+    ) -> wire.Json | None:
         """Returns the answer, or None if the request was not carried out and should go alone."""
         if len(body) > _MAX_REQUEST_BYTES or time.monotonic() < self._no_batches_until:
             return None
         loop = asyncio.get_running_loop()
         if not self._gathered:
             loop.call_soon(self._send_gathered)
-        entry = _Entry(b'{"%s":%s}' % (name.encode(), body), patience, loop.create_future())
+        text = b'{"%s":%s}' % (name.encode(), body)
+        entry = _Entry(text, patience, traceparent, loop.create_future())
         self._gathered.append(entry)
         outcome = await entry.outcome
         if isinstance(outcome, Error):
@@ -93,8 +100,7 @@ class Batcher:
                 entry.settle(failure)
 
     async def _exchange(self, batch: list[_Entry]) -> None:
-        body = b'{"requests":[%s]}' % b",".join(entry.text for entry in batch)
-        async with self._http.exchange("POST", self._url, body=body) as response:
+        async with self._http.exchange("POST", self._url, body=_body(batch)) as response:
             if response.status == HTTPStatus.OK:
                 async for line in lines(response):
                     _deliver(json.loads(line), batch)
@@ -107,6 +113,15 @@ class Batcher:
                 raise wire.refusal_with_status(json.loads(await response.read()), response.status)
 
 
+def _body(batch: list[_Entry]) -> bytes:
+    requests = b",".join(entry.text for entry in batch)
+    traceparents = [entry.traceparent for entry in batch]
+    if not any(traceparents):
+        return b'{"requests":[%s]}' % requests
+    listed = json.dumps(traceparents, separators=(",", ":")).encode()
+    return b'{"requests":[%s],"traceparents":%s}' % (requests, listed)
+
+
 def _deliver(line: wire.Json, batch: list[_Entry]) -> None:
     outcome = wire.refusal(line["refusal"]) if "refusal" in line else dict(line["answer"])
     batch[line["index"]].settle(outcome)
@@ -116,10 +131,10 @@ def _within_limits(entries: list[_Entry]) -> Iterator[list[_Entry]]:
     batch: list[_Entry] = []
     size = 0
     for entry in entries:
-        if len(batch) == _MAX_REQUESTS or size + len(entry.text) > _MAX_BATCH_BYTES:
+        if len(batch) == _MAX_REQUESTS or size + entry.size() > _MAX_BATCH_BYTES:
             yield batch
             batch, size = [], 0
         batch.append(entry)
-        size += len(entry.text)
+        size += entry.size()
     if batch:
         yield batch

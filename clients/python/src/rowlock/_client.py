@@ -15,7 +15,7 @@ from ._operations import Listing, Operation, ResourceIds
 from ._rows import Rows
 from ._scope import Scope
 from ._scopes import Scopes
-from ._settings import Trust, parse_settings
+from ._settings import InjectTrace, Trust, parse_settings
 from ._transaction import Transaction
 
 T = TypeVar("T")
@@ -35,6 +35,8 @@ class Client:
         attempt_timeout: How long after its wait an unanswered request is repeated. Each silence
             gives the next attempt as much again.
         deadline: How long after its wait a call gives up.
+        inject_trace: Give `opentelemetry.propagate.inject`, and the server's spans join the trace
+            that is current where a call is made.
     """
 
     def __init__(
@@ -45,8 +47,9 @@ class Client:
         trust: Trust | None = None,
         attempt_timeout: Duration = 3,
         deadline: Duration = 30,
+        inject_trace: InjectTrace | None = None,
     ) -> None:
-        self._settings = parse_settings(urls, token, trust, attempt_timeout, deadline)
+        self._settings = parse_settings(urls, token, trust, attempt_timeout, deadline, inject_trace)
         self._is_closed = False
         # A fork has no copy of the thread and must not share connections, so each process gets its
         # own. The parent's are kept: collecting them would disturb sockets that it still uses.

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -48,6 +49,7 @@ class Cluster:
     async def call(self, operation: Operation[T], attempt_timeout: float | None = None) -> T:
         """Repeats the operation until it has a definite answer or its deadline has come."""
         self._require_usable()
+        operation = self._in_current_trace(operation)
         attempt_timeout = attempt_timeout or self.settings.attempt_timeout
         wait_ends = time.monotonic() + operation.wait
         deadline = wait_ends + self.settings.deadline
@@ -87,6 +89,14 @@ class Cluster:
         self._is_closed = True
         if self._loop:
             await self._http.close()
+
+    def _in_current_trace(self, operation: Operation[T]) -> Operation[T]:
+        """A task has the context variables of its caller, also of one in another thread."""
+        if not self.settings.inject_trace:
+            return operation
+        headers: dict[str, str] = {}
+        self.settings.inject_trace(headers)
+        return replace(operation, traceparent=headers.get("traceparent"))
 
     def _require_usable(self) -> None:
         if self._is_closed:

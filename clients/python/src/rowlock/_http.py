@@ -39,15 +39,17 @@ class Http:
         *,
         body: bytes | None = None,
         query: Mapping[str, str] | None = None,
+        traceparent: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Cancelling closes the connection, which withdraws a request that waits."""
         if self._session.closed:
             raise UnavailableError("the client was closed")
         # aiohttp sends a stream in pieces, where large bytes would hold up the event loop.
         data = None if body is None else io.BytesIO(body)
+        headers = {"traceparent": traceparent} if traceparent else None
         try:
             async with self._session.request(
-                method, url, params=query, data=data, allow_redirects=False
+                method, url, params=query, data=data, headers=headers, allow_redirects=False
             ) as response:
                 yield response
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as failure:

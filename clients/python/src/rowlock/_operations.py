@@ -24,6 +24,7 @@ class Operation(Generic[T]):
     name_in_batch: str | None = None
     wait: float = 0
     changes_locks: bool = True
+    traceparent: str | None = None
     resource_ids: tuple[str, ...] = ()
     """Keeps a request by xid to the partitions of these resources. With none, it goes to all."""
 

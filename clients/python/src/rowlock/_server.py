@@ -35,7 +35,9 @@ class Server:
         answer = None
         # A waiter goes alone, because only closing its connection withdraws it.
         if body and operation.name_in_batch and wait == 0:
-            answer = await self._batcher.offer(operation.name_in_batch, body, patience)
+            answer = await self._batcher.offer(
+                operation.name_in_batch, body, patience, operation.traceparent
+            )
         if answer is None:
             answer = await self._send_alone(operation, body)
         try:
@@ -46,7 +48,9 @@ class Server:
     async def _send_alone(self, operation: Operation[T], body: bytes | None) -> wire.Json:
         url = f"{self.url}/v1/{operation.path}"
         query = operation.query() if body is None else None
-        async with self._http.exchange(operation.method, url, body=body, query=query) as response:
+        async with self._http.exchange(
+            operation.method, url, body=body, query=query, traceparent=operation.traceparent
+        ) as response:
             text = await response.read()
         try:
             answer: wire.Json = json.loads(text)

@@ -2,7 +2,7 @@
 
 import os
 import ssl
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 from urllib.parse import urlsplit
@@ -13,6 +13,9 @@ from ._errors import invalid
 Trust: TypeAlias = str | os.PathLike[str] | ssl.SSLContext
 """A PEM file of certificates, or a whole TLS context."""
 
+InjectTrace: TypeAlias = Callable[[dict[str, str]], object]
+"""Adds the current trace's headers to a dict, as `opentelemetry.propagate.inject` does."""
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -21,6 +24,7 @@ class Settings:
     tls: ssl.SSLContext | None
     attempt_timeout: float
     deadline: float
+    inject_trace: InjectTrace | None
 
 
 def parse_settings(
@@ -29,6 +33,7 @@ def parse_settings(
     trust: Trust | None,
     attempt_timeout: Duration,
     deadline: Duration,
+    inject_trace: InjectTrace | None,
 ) -> Settings:
     listed = urls.split(",") if isinstance(urls, str) else urls
     parsed = tuple(_url(url.strip()) for url in listed if url.strip())
@@ -40,6 +45,7 @@ def parse_settings(
         tls=_tls(trust),
         attempt_timeout=positive_seconds("attempt_timeout", attempt_timeout),
         deadline=positive_seconds("deadline", deadline),
+        inject_trace=inject_trace,
     )
 
 
