@@ -98,14 +98,17 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     locks.shutdown().await;
 
     let mut findings = vec![locking(&ready), background_jobs(&jobs?)];
-    // What stops locking can stop these reads too, and the first finding then has the cause.
+    let partitions = health.iter().flat_map(|health| &health.partitions).map(partition);
+    let partitions: Vec<Finding> = partitions.collect();
+    // What stops locking or a partition can stop these reads too, and that finding has the cause.
+    let is_up = ready.is_ok() && partitions.iter().all(Finding::is_well);
     match rollbacks {
         Ok(rollbacks) => findings.push(long_rollbacks(&rollbacks)),
-        Err(error) if ready.is_ok() => return Err(error.into()),
+        Err(error) if is_up => return Err(error.into()),
         Err(_) => {}
     }
     let mut old_transactions = vec![];
-    findings.extend(health.iter().flat_map(|health| &health.partitions).map(partition));
+    findings.extend(partitions);
     match (health, old) {
         (Ok(health), Ok(old)) => {
             findings.insert(0, old_locks(&health, &old, args.older_than));

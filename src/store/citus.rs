@@ -3,6 +3,8 @@
 //! Each partition is a schema that Citus keeps whole on one worker. A statement goes to the Citus
 //! coordinator, which passes it on as it is, and the worker runs and commits it by itself.
 
+use std::time::Duration;
+
 use regex_lite::{Captures, Regex};
 use tokio_postgres::{
     Client,
@@ -20,6 +22,11 @@ use crate::model::SetupError;
 
 /// Exclusion rests on how Citus routes a statement and locks a move, and another may do that otherwise.
 const TESTED_MAJOR_VERSION: &str = "13";
+
+/// A session that is opened during a move waits on the old node, and is then turned away there. It
+/// asks again, since the Citus coordinator learns of the new node a moment later.
+pub(super) const MOVE_REPEATS: u32 = 20;
+pub(super) const MOVE_PAUSE: Duration = Duration::from_millis(25);
 
 pub(super) const BEGIN_MIGRATION: &str = sql_file!("citus", begin);
 pub(super) const DISTRIBUTE: &str = sql_file!("citus", distribute);
@@ -64,8 +71,8 @@ pub(super) async fn require_own_placement(client: &Client, home: &Names) -> Resu
         if !is_ours {
             let name: &str = table.get("name");
             return Err(SetupError::failed(format!(
-                "{name} was distributed by hand, and there Citus could grant a row twice; undo that \
-                 with undistribute_table, or make a new table with `rowlock migrate --partitions N`"
+                "{name} was distributed by hand, and there Citus could grant a row twice; make a new \
+                 table under another --schema or --table with `rowlock migrate --partitions N`"
             )));
         }
         placed += usize::from(table.get::<_, bool>("is_lock_table"));

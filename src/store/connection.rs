@@ -12,7 +12,12 @@ use std::{
 
 use foldhash::HashMap;
 use futures_util::future::{OptionFuture, join4};
-use tokio::{runtime::Handle, sync::mpsc, task::AbortHandle, time::timeout};
+use tokio::{
+    runtime::Handle,
+    sync::mpsc,
+    task::AbortHandle,
+    time::{sleep, timeout},
+};
 use tokio_postgres::{
     AsyncMessage, Client, Row, Statement,
     types::{ToSql, Type},
@@ -149,7 +154,17 @@ impl Connection {
         let id = self.session;
         let arguments: &Arguments =
             &[(&id, Type::INT8), (&session.coordinator, Type::INT8), (&awaits_standby, Type::BOOL)];
-        let found = &self.cancellable().query(&session.sql.open_session, arguments).await?[0];
+        let mut repeats = if self.sql.names.is_on_a_worker() { citus::MOVE_REPEATS } else { 0 };
+        let rows = loop {
+            match self.cancellable().query(&session.sql.open_session, arguments).await {
+                Err(failure) if failure.kind == FailureKind::Interrupted && repeats > 0 => {
+                    repeats -= 1;
+                    sleep(citus::MOVE_PAUSE).await;
+                }
+                result => break result?,
+            }
+        };
+        let found = &rows[0];
 
         let (version, key_mode): (i32, &str) = (found.get("version"), found.get("key_mode"));
         if version != session.sql.names.layout.format_version()
