@@ -11,12 +11,13 @@ SERVER = $(if $(ROWLOCK_DATABASE_URL),,postgres)
 PREVIOUS_RELEASE = 7eca542
 PREVIOUS = $(TARGET)/release-$(PREVIOUS_RELEASE)
 
-.PHONY: help demo test test-upgrade serve soak simulate plots
+.PHONY: help demo test test-upgrade test-citus serve soak simulate plots
 
 help:
 	@echo 'make demo           move money between two databases, without global locks and with them'
 	@echo 'make test           run every test'
 	@echo 'make test-upgrade   build the previous release, and upgrade from it under faults'
+	@echo 'make test-citus     test partitions on a cluster of Citus, which must be installed'
 	@echo 'make serve          serve locks and the console on http://127.0.0.1:7491'
 	@echo 'make soak           run the fault checker for 20 minutes, or for SECONDS=n'
 	@echo 'make simulate       run the simulation for 10 minutes, or for SECONDS=n'
@@ -43,6 +44,13 @@ test-upgrade:
 	ROWLOCK_TEST_OLD_BINARY="$(PREVIOUS)/target/debug/rowlock" "$(TARGET)/debug/rowlock" with-postgres -- \
 		$(CARGO) test --locked --test faults checker::keeps -- --nocapture
 
+test-citus:
+	@scripts/install cc openssl postgres pgbouncer ps
+	$(CARGO) test --locked --test citus --test faults --no-run
+	"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --test citus
+	ROWLOCK_TEST_LAYOUT=citus "$(TARGET)/debug/rowlock" with-postgres -- \
+		$(CARGO) test --locked --test faults checker::keeps -- --nocapture
+
 serve:
 	@scripts/install cc openssl $(if $(ROWLOCK_CONFIG),,$(SERVER))
 	$(CARGO) run --locked --release -- serve
@@ -51,7 +59,7 @@ soak:
 	@scripts/install cc openssl postgres ps
 	$(CARGO) test --locked --release --test faults --no-run
 	ROWLOCK_TEST_SECONDS=$(or $(SECONDS),$(ROWLOCK_TEST_SECONDS),1200) "$(TARGET)/release/rowlock" with-postgres -- \
-		$(CARGO) test --locked --release --test faults checker -- --nocapture
+		$(CARGO) test --locked --release --test faults checker::keeps -- --nocapture
 
 simulate:
 	@scripts/install cc openssl

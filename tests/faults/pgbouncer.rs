@@ -1,51 +1,21 @@
-//! A real PgBouncer in transaction mode, with fewer backends than the coordinators have connections.
+//! Coordinators behind PgBouncer.
 
-use std::{env, fs, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use rowlock::{
     Acquire, Check, CloseReason, ForceRelease, ListAudit, ListLocks, ListTransactions, ListWaits,
     MarkRollbacking, ReleaseBranch, ReleaseRows, Renew, Resource, Rows, Status,
 };
-use tempfile::TempDir;
-use tokio::{
-    net::TcpStream,
-    process::{Child, Command},
-};
+use tokio::time::timeout;
 
 use crate::{
-    cluster::{Cluster, free_port, unprivileged, unprivileged_folder},
+    cluster::Cluster,
     database::{PATIENCE, connect, eventually},
     fixtures::{ANNS_WRITE, acquire, held, patient, release, retried, xid},
+    pooler::PgBouncer,
     proxy::Proxy,
 };
-
-struct PgBouncer {
-    url: String,
-    _process: Child,
-    _home: TempDir,
-}
-
-impl PgBouncer {
-    async fn before(database_port: u16) -> Self {
-        let (home, port) = (unprivileged_folder(), free_port());
-        // Taking the backends in turn moves every connection to another one all the time.
-        let settings = format!(
-            "[databases]\npostgres = host=127.0.0.1 port={database_port} user=postgres\n\
-             [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
-             auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n"
-        );
-        fs::write(home.path().join("pgbouncer.ini"), settings).unwrap();
-        let mut command = Command::from(unprivileged("pgbouncer", home.path()));
-        // Debian installs it where an ordinary user's PATH does not look.
-        command.env("PATH", format!("{}:/usr/sbin", env::var("PATH").unwrap()));
-        let process = command.args(["--quiet", "pgbouncer.ini"]).kill_on_drop(true).spawn();
-        let process = process.expect("these tests need pgbouncer: install it with apt or Homebrew");
-        eventually(async || TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await;
-        let url = format!("postgres://postgres@127.0.0.1:{port}/postgres");
-        Self { url, _process: process, _home: home }
-    }
-}
 
 fn shop() -> Resource {
     "shop".parse().unwrap()
@@ -162,4 +132,21 @@ async fn fences_go_on_rising_when_the_pooler_is_pointed_at_an_older_copy() {
     copy.promote().await;
 
     assert!(grant().await > last);
+}
+
+#[tokio::test]
+async fn a_deadlock_is_broken_and_its_survivor_woken_across_coordinators_behind_pgbouncer() {
+    let cluster = Cluster::new().await;
+    let pooler = PgBouncer::before(cluster.port()).await;
+    let (here, there) = tokio::join!(patient(&pooler.url), patient(&pooler.url));
+    here.acquire(acquire("ann", "orders:1")).await.unwrap();
+    there.acquire(acquire("bob", "orders:2")).await.unwrap();
+    let anns = here.acquire(acquire("ann", "orders:2").wait(PATIENCE));
+    eventually(async || there.list_waits(ListWaits::new().all()).await.unwrap().len() == 1).await;
+
+    let bobs = there.acquire(acquire("bob", "orders:1").wait(PATIENCE)).await;
+
+    assert_eq!(bobs.unwrap_err().code(), "deadlock");
+    there.release_transaction(release("bob")).await.unwrap();
+    timeout(PATIENCE / 4, anns).await.expect("she is woken before her wait ends").unwrap();
 }

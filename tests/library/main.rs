@@ -42,3 +42,7 @@ mod tls;
 mod upgrades;
 mod upkeep;
 mod waiting;
+
+async fn database_for_partitions() -> database::Database {
+    database::Database::new().await
+}

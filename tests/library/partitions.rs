@@ -1,4 +1,6 @@
 //! A partitioned table behaves as a whole one does, for an xid with rows in several partitions too.
+//!
+//! `tests/citus` plays these scenarios as well.
 
 use std::time::Duration;
 
@@ -12,31 +14,34 @@ use crate::{
     stage::{BRIEF, HOUR, INSTANT, Stage, acquire, acquire_in, release, resource, xid},
 };
 
-const PARTITIONS: usize = 4;
+pub const PARTITIONS: usize = 4;
 
 /// One in each partition, in order.
-const RESOURCES: [&str; PARTITIONS] = ["billing", "mail", "users", "shop"];
+pub const RESOURCES: [&str; PARTITIONS] = ["billing", "mail", "users", "shop"];
 
 /// Only the first coordinator is told of the partitions. The others learn of them from the table.
-async fn partitioned(coordinators: usize) -> Stage {
-    let database = Database::new().await;
+pub async fn partitioned(coordinators: usize) -> Stage {
+    partitioned_in(crate::database_for_partitions().await, coordinators).await
+}
+
+pub async fn partitioned_in(database: Database, coordinators: usize) -> Stage {
     let migration = Migration::plan(database.config().partitions(PARTITIONS)).await.unwrap();
     migration.apply().await.unwrap();
     Stage::on(database, coordinators, |config| config).await
 }
 
-fn in_partition(stage: &Stage, partition: usize, table: &str) -> String {
+pub fn in_partition(stage: &Stage, partition: usize, table: &str) -> String {
     format!("{}_lock_table_{partition}.{table}", stage.database.schema())
 }
 
 /// Takes `orders:1` in every resource, with the partition's number as the branch.
-async fn take_everywhere(stage: &Stage, name: &str) {
+pub async fn take_everywhere(stage: &Stage, name: &str) {
     for (branch, place) in (0..).zip(RESOURCES) {
         stage.grant(acquire_in(place, name, branch, "orders:1")).await;
     }
 }
 
-async fn refusal(config: Config) -> String {
+pub async fn refusal(config: Config) -> String {
     Locks::connect(config).await.unwrap_err().to_string()
 }
 

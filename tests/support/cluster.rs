@@ -166,6 +166,23 @@ impl Cluster {
         self.until(&client, &reloaded).await;
     }
 
+    /// The templates are two thirds of the files that each rebuild copies and each crash syncs.
+    pub async fn drop_templates(&self) {
+        let client: Client = self.client().await;
+        for template in ["template0", "template1"] {
+            let unmark: String = format!("ALTER DATABASE {template} IS_TEMPLATE false");
+            client.batch_execute(&unmark).await.unwrap();
+            client.batch_execute(&format!("DROP DATABASE {template}")).await.unwrap();
+        }
+    }
+
+    /// Restarts with these lines added to the configuration.
+    pub async fn restart_with(&mut self, settings: &str) {
+        self.stop().await;
+        self.write("postgresql.conf", &[SETTINGS, settings].concat());
+        self.start().await;
+    }
+
     /// Starts a stopped cluster on its old port, and waits until it takes connections.
     pub async fn start(&mut self) {
         assert!(self.postmaster.is_none(), "the cluster is running");

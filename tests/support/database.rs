@@ -2,7 +2,7 @@
 
 #![allow(dead_code, reason = "each test crate uses its own part of this file")]
 
-use std::{env, error::Error, thread, time::Duration};
+use std::{any::Any, env, error::Error, sync::Arc, thread, time::Duration};
 
 use bb8::ManageConnection;
 use rowlock::{Config, Locks};
@@ -16,6 +16,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Database {
     url: String,
     schema: String,
+    /// The server that `url` leads to, if it is to run for as long as the schema is there.
+    server: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 impl Database {
@@ -29,10 +31,16 @@ impl Database {
     /// A schema in another server.
     pub async fn at(url: impl Into<String>) -> Self {
         let schema = format!("test_{:016x}", rand::random::<u64>());
-        let database = Self { url: url.into(), schema };
+        let database = Self { url: url.into(), schema, server: None };
         let create = format!("CREATE SCHEMA {}", database.schema);
         database.client().await.batch_execute(&create).await.expect("the schema is created");
         database
+    }
+
+    /// Keeps `server` running until the schema has been dropped.
+    pub fn keeping(mut self, server: Arc<impl Any + Send + Sync>) -> Self {
+        self.server = Some(server);
+        self
     }
 
     pub fn url(&self) -> &str {

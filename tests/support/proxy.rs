@@ -68,8 +68,12 @@ impl Proxy {
 
     /// A URL with one host for each target. It is without TLS, so that traps can read statements.
     pub fn url(&self) -> String {
+        self.url_for("postgres")
+    }
+
+    pub fn url_for(&self, role: &str) -> String {
         let hosts: Vec<_> = self.ports.iter().map(|port| format!("127.0.0.1:{port}")).collect();
-        format!("postgres://postgres@{}/postgres?sslmode=disable", hosts.join(","))
+        format!("postgres://{role}@{}/postgres?sslmode=disable", hosts.join(","))
     }
 
     /// Holds up every packet for this long, in each direction.

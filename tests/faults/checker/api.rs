@@ -15,10 +15,8 @@ use serde_json::{Value, json};
 
 use super::{
     handle,
-    history::{
-        Absence, Answer, Call, Coordinator, History, Lock, ROWS_PER_RESOURCE, Request, Row, Time,
-        Xid,
-    },
+    history::{Absence, Answer, Call, Coordinator, History, Lock, Request, Row, Time, Xid},
+    layout::{Layout, spelled},
 };
 
 /// Longer than any pause, so that a client gives up only on a coordinator that hangs.
@@ -37,7 +35,16 @@ pub struct Address {
     locks: Locks,
 }
 
+/// Who sends a request.
+#[derive(Clone)]
+pub struct Caller {
+    pub xid: Xid,
+    /// What it gives as `resource_ids`. If there are any, it asks for rows in no others.
+    pub resources: Vec<&'static str>,
+}
+
 pub struct Api {
+    pub layout: Layout,
     http: reqwest::Client,
     began: Instant,
     addresses: Mutex<Vec<Address>>,
@@ -45,13 +52,20 @@ pub struct Api {
 }
 
 impl Api {
-    pub fn new() -> Self {
+    pub fn new(layout: Layout) -> Self {
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds anywhere")]
         rustls::crypto::ring::default_provider().install_default().ok();
         // A connection that a server closed for being idle would look like a lost answer.
         let http = reqwest::Client::builder().pool_idle_timeout(Duration::from_secs(2));
         let http = http.no_proxy().timeout(GIVE_UP).build().unwrap();
-        Self { http, began: Instant::now(), addresses: Mutex::default(), history: Mutex::default() }
+        let history = History { is_partitioned: layout.is_partitioned(), ..History::default() };
+        Self {
+            layout,
+            http,
+            began: Instant::now(),
+            addresses: Mutex::default(),
+            history: Mutex::new(history),
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -82,12 +96,12 @@ impl Api {
     }
 
     /// Must not be dropped half way: a request that the history lacks could explain anything.
-    pub async fn call(&self, to: &Address, xid: Xid, request: Request) -> Answer {
-        let sent = self.now();
+    pub async fn call(&self, to: &Address, caller: &Caller, request: Request) -> Answer {
+        let (xid, sent) = (caller.xid, self.now());
         let answer: Answer = if xid.is_multiple_of(2) {
-            call_through_handle(to, xid, &request).await
+            call_through_handle(to, caller, &request).await
         } else {
-            self.call_by_hand(to, xid, &request).await
+            self.call_by_hand(to, caller, &request).await
         };
         let mut history = self.history.lock().unwrap();
         let (coordinator, answered) = (to.coordinator, self.now());
@@ -102,8 +116,8 @@ impl Api {
         answer
     }
 
-    async fn call_by_hand(&self, to: &Address, xid: Xid, request: &Request) -> Answer {
-        match exchange(self.encode(to, xid, request)).await {
+    async fn call_by_hand(&self, to: &Address, caller: &Caller, request: &Request) -> Answer {
+        match exchange(self.encode(to, caller, request)).await {
             Err(_) => Answer::Silence,
             Ok((status, body)) => serde_json::from_str(&body)
                 .ok()
@@ -114,9 +128,9 @@ impl Api {
         }
     }
 
-    fn encode(&self, to: &Address, xid: Xid, request: &Request) -> RequestBuilder {
+    fn encode(&self, to: &Address, caller: &Caller, request: &Request) -> RequestBuilder {
         let url = format!("{}/v1/{}", to.url, request.route());
-        let xid = format!("{XID_PREFIX}{xid}");
+        let xid = format!("{XID_PREFIX}{}", caller.xid);
         let mut body = match request {
             Request::Acquire { branch, rows, wait, lease, auto_commit } => {
                 let mut body = naming(rows);
@@ -146,13 +160,16 @@ impl Api {
             }
         };
         body["xid"] = json!(xid);
+        if request.may_name_resources() && !caller.resources.is_empty() {
+            body["resource_ids"] = json!(caller.resources);
+        }
         self.http.post(url).json(&body)
     }
 }
 
-async fn call_through_handle(to: &Address, xid: Xid, request: &Request) -> Answer {
-    let xid: rowlock::Xid = format!("{XID_PREFIX}{xid}").parse().unwrap();
-    match handle::call(&to.locks, xid, request).await {
+async fn call_through_handle(to: &Address, caller: &Caller, request: &Request) -> Answer {
+    let xid: rowlock::Xid = format!("{XID_PREFIX}{}", caller.xid).parse().unwrap();
+    match handle::call(&to.locks, xid, &caller.resources, request).await {
         Ok(body) => success(request, &body).unwrap_or_else(|| Answer::Unexpected(body.to_string())),
         // The handle names the server where it got no answer, and the coordinator promised nothing.
         Err(error) if error.to_string().contains(&*to.url) => Answer::Silence,
@@ -161,11 +178,6 @@ async fn call_through_handle(to: &Address, xid: Xid, request: &Request) -> Answe
             refusal(&body).unwrap_or_else(|| Answer::Unexpected(body.to_string()))
         }
     }
-}
-
-/// The resource, table and pk of a row.
-pub fn spelled(row: Row) -> (String, &'static str, String) {
-    (format!("bank{}", row / ROWS_PER_RESOURCE), "accounts", row.to_string())
 }
 
 fn naming(rows: &[Row]) -> Value {

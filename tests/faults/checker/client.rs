@@ -17,8 +17,9 @@ use rand::{
 use tokio::time::sleep;
 
 use super::{
-    api::{Address, Api},
-    history::{Answer, Coordinator, ROWS_PER_RESOURCE, Request, Row, Xid},
+    api::{Address, Api, Caller},
+    history::{Answer, Coordinator, ROWS_PER_RESOURCE, Request, Row},
+    layout::spelled,
 };
 use crate::database::PATIENCE;
 
@@ -40,7 +41,9 @@ static NEXT_XID: AtomicU32 = AtomicU32::new(1);
 pub struct Transaction {
     api: Arc<Api>,
     rng: StdRng,
-    xid: Xid,
+    caller: Caller,
+    /// The first row of each resource in which it asks for rows.
+    resources: Vec<Row>,
     lease: Option<Duration>,
     /// Where most of its requests go.
     home: Address,
@@ -56,11 +59,23 @@ impl Transaction {
         let lease =
             rng.random_bool(0.25).then(|| Duration::from_millis(rng.random_range(100..800)));
         let home = api.addresses().choose(&mut rng).unwrap().clone();
-        Self { api, rng, xid: fresh_xid(), lease, home, last_acquire: None, doubts: Vec::new() }
+        Self {
+            api,
+            rng,
+            caller: fresh_caller(),
+            resources: vec![0, ROWS_PER_RESOURCE],
+            lease,
+            home,
+            last_acquire: None,
+            doubts: Vec::new(),
+        }
     }
 
     /// Does some work, and ends in one of the ways that a transaction can.
     pub async fn run(mut self) {
+        if self.api.layout.is_partitioned() && self.rng.random() {
+            self.name_resources();
+        }
         let first = self.acquire();
         self.send(first).await;
         for _ in 0..self.rng.random_range(0..5) {
@@ -83,11 +98,24 @@ impl Transaction {
         self.finish().await;
     }
 
+    /// Keeps to one resource or to both, and says so in every request that names only the xid.
+    fn name_resources(&mut self) {
+        let count: usize = self.rng.random_range(1..=self.resources.len());
+        self.resources = self.resources.sample(&mut self.rng, count).copied().collect();
+        self.caller.resources = self.resources.iter().map(|&row| spelled(row).0).collect();
+    }
+
+    /// Asks one coordinator for one row, without a lease.
+    pub async fn take(&mut self, at: &Address, row: Row, wait: Duration) -> Answer {
+        let (rows, lease) = (vec![row], None);
+        self.send_to(at, Request::Acquire { branch: 1, rows, wait, lease, auto_commit: true }).await
+    }
+
     /// Asks one coordinator for a row that nobody else wants. Returns when it was granted, if ever.
     pub async fn probe(mut self, to: Address, row: Row) -> Option<Instant> {
         let (began, mut granted) = (Instant::now(), None);
         while granted.is_none() && began.elapsed() < PATIENCE {
-            granted = self.send_to(&to, plain_acquire(row)).await.is_success().then(Instant::now);
+            granted = self.take(&to, row, Duration::ZERO).await.is_success().then(Instant::now);
         }
         self.finish().await;
         granted
@@ -97,7 +125,7 @@ impl Transaction {
     /// each step. Only one answer is right then, so a stale one or a lost write cannot pass.
     pub async fn witness(mut self, at: Address, row: Row) {
         self.home = at.clone();
-        if self.send_to(&at, plain_acquire(row)).await.is_success() {
+        if self.take(&at, row, Duration::ZERO).await.is_success() {
             sleep(WITNESS_HOLD).await;
             self.look_everywhere(row).await;
             self.finish().await;
@@ -109,14 +137,14 @@ impl Transaction {
 
     /// Checks `row` or lists the locks at every coordinator, until one of them can tell.
     async fn look_everywhere(&mut self, row: Row) {
-        let (began, onlooker) = (Instant::now(), fresh_xid());
+        let (began, onlooker) = (Instant::now(), fresh_caller());
         let look: Request = match self.rng.random_range(0..4) {
             0 => Request::ListLocks,
             _ => Request::Check { rows: vec![row], wait: Duration::ZERO },
         };
         while began.elapsed() < PATIENCE {
             let addresses: Vec<Address> = self.api.addresses();
-            let looks = addresses.iter().map(|to| self.api.call(to, onlooker, look.clone()));
+            let looks = addresses.iter().map(|to| self.api.call(to, &onlooker, look.clone()));
             if join_all(looks).await.iter().any(|answer| !answer.is_failure()) {
                 return;
             }
@@ -168,7 +196,7 @@ impl Transaction {
     }
 
     fn rows(&mut self) -> Vec<Row> {
-        let first = self.rng.random_range(0..2) * ROWS_PER_RESOURCE;
+        let first = *self.resources.choose(&mut self.rng).unwrap();
         let count = *[1, 1, 1, 2, 2, 3].choose(&mut self.rng).unwrap();
         (first..first + ROWS_PER_RESOURCE).sample(&mut self.rng, count)
     }
@@ -211,8 +239,8 @@ impl Transaction {
         let (acquire, ending) = (self.acquire(), endings.choose(&mut self.rng).unwrap().clone());
         let (here, there) = (self.address(), self.address());
         let (acquired, _) = tokio::join!(
-            self.api.call(&here, self.xid, acquire),
-            self.api.call(&there, self.xid, ending),
+            self.api.call(&here, &self.caller, acquire),
+            self.api.call(&there, &self.caller, ending),
         );
         self.note_doubt(&here, &acquired);
         self.send(Request::ListLocks).await;
@@ -220,7 +248,7 @@ impl Transaction {
 
     /// Releases everything. It closes only if it must, since a closure would hide a statement
     /// that a coordinator failed to stop.
-    async fn finish(&mut self) {
+    pub async fn finish(&mut self) {
         let began = Instant::now();
         while began.elapsed() < PATIENCE {
             let to = self.address();
@@ -244,7 +272,7 @@ impl Transaction {
     }
 
     async fn send_to(&mut self, to: &Address, request: Request) -> Answer {
-        let answer = self.api.call(to, self.xid, request.clone()).await;
+        let answer = self.api.call(to, &self.caller, request.clone()).await;
         if matches!(request, Request::Acquire { .. }) {
             self.note_doubt(to, &answer);
             self.last_acquire = Some(request);
@@ -265,11 +293,6 @@ impl Transaction {
     }
 }
 
-fn fresh_xid() -> Xid {
-    NEXT_XID.fetch_add(1, Ordering::Relaxed)
-}
-
-fn plain_acquire(row: Row) -> Request {
-    let (rows, wait) = (vec![row], Duration::ZERO);
-    Request::Acquire { branch: 1, rows, wait, lease: None, auto_commit: true }
+fn fresh_caller() -> Caller {
+    Caller { xid: NEXT_XID.fetch_add(1, Ordering::Relaxed), resources: Vec::new() }
 }

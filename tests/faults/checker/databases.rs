@@ -10,7 +10,10 @@ use tokio::time::sleep;
 use tokio_postgres::Client;
 
 use super::{
-    REQUEST_TIMEOUT, api::spelled, coordinators::application_name, history::CONTENDED_ROWS,
+    REQUEST_TIMEOUT,
+    coordinators::application_name,
+    history::CONTENDED_ROWS,
+    layout::{Layout, spelled},
 };
 use crate::cluster::Cluster;
 
@@ -36,21 +39,20 @@ pub enum DatabaseFault {
 pub struct Databases {
     primary: Cluster,
     standby: Cluster,
+    layout: Layout,
 }
 
 impl Databases {
-    pub async fn start() -> Self {
-        let primary = Cluster::new().await;
+    pub async fn start(layout: Layout) -> Self {
+        let mut primary = Cluster::new().await;
+        if layout.is_partitioned() {
+            // Each coordinator keeps connections for each partition.
+            primary.restart_with("max_connections = 300").await;
+        }
         // This hides the warning that a wait for the standby was cancelled.
         primary.set("client_min_messages", "error").await;
-        // The templates are two thirds of the files that each rebuild copies and each crash syncs.
-        let client: Client = primary.client().await;
-        for template in ["template0", "template1"] {
-            let unmark: String = format!("ALTER DATABASE {template} IS_TEMPLATE false");
-            client.batch_execute(&unmark).await.unwrap();
-            client.batch_execute(&format!("DROP DATABASE {template}")).await.unwrap();
-        }
-        Self { standby: primary.synchronous_standby().await, primary }
+        primary.drop_templates().await;
+        Self { standby: primary.synchronous_standby().await, primary, layout }
     }
 
     /// The two swap roles, and keep their ports.
@@ -94,13 +96,13 @@ impl Databases {
             DatabaseFault::Cancel => {
                 let some = "pg_cancel_backend(pid) FROM pg_stat_activity
                     WHERE application_name LIKE 'seat%' AND (state = 'active' OR random() < 0.3)";
-                self.keep_signalling(some, length).await;
+                keep_signalling(&self.primary, some, length).await;
             }
             DatabaseFault::CancelledStandbyWait => {
                 let waiting =
                     "pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
                 self.standby.crash().await;
-                self.keep_signalling(waiting, length).await;
+                keep_signalling(&self.primary, waiting, length).await;
                 self.primary.crash().await;
                 self.standby.start().await;
                 self.standby.promote().await;
@@ -130,20 +132,10 @@ impl Databases {
              WHERE application_name LIKE 'seat%' AND application_name <> '{}'",
             application_name(seat)
         );
-        self.keep_signalling(&others, DEPOSED_FOR + length).await;
+        keep_signalling(&self.primary, &others, DEPOSED_FOR + length).await;
         self.primary.crash().await;
         self.standby.set("synchronous_standby_names", "*").await;
         self.swap_roles().await;
-    }
-
-    /// Runs `SELECT {signal}` on the primary again and again.
-    async fn keep_signalling(&self, signal: &str, length: Duration) {
-        let (client, began) = (self.primary.client().await, Instant::now());
-        let statement = client.prepare(&format!("SELECT {signal}")).await.unwrap();
-        while began.elapsed() < length {
-            client.execute(&statement, &[]).await.unwrap();
-            sleep(SIGNAL_INTERVAL).await;
-        }
     }
 
     /// Inserts two keys that are free, and leaves the transaction open for `length`.
@@ -152,7 +144,7 @@ impl Databases {
         client.batch_execute("BEGIN").await.unwrap();
         let mut inserted: u64 = 0;
         while inserted < 2 && began.elapsed() < length {
-            inserted += insert_any_key(&client, &mut rng).await;
+            inserted += insert_any_key(&client, self.layout, &mut rng).await;
         }
         sleep(length).await;
         client.batch_execute("ROLLBACK").await.unwrap();
@@ -163,7 +155,7 @@ impl Databases {
         let (client, began) = (self.primary.client().await, Instant::now());
         while began.elapsed() < length {
             client.batch_execute("BEGIN").await.unwrap();
-            insert_any_key(&client, &mut rng).await;
+            insert_any_key(&client, self.layout, &mut rng).await;
             sleep(Duration::from_millis(rng.random_range(10..80))).await;
             client.batch_execute("ROLLBACK").await.unwrap();
         }
@@ -171,35 +163,51 @@ impl Databases {
 
     /// Stops two batches at a time before they insert, while the rest take and release their rows.
     async fn slow_down(&self, length: Duration) {
-        let dawdle = "
+        let lock_table: String = self.layout.table_of(CONTENDED_ROWS.start);
+        let dawdle: String = format!(
+            "
             CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
             AS $$ BEGIN PERFORM pg_sleep(0.3); RETURN NULL; END $$;
-            CREATE TRIGGER dawdle BEFORE INSERT ON lock_table
-            WHEN (pg_try_advisory_xact_lock(random()::integer)) EXECUTE FUNCTION dawdle()";
+            CREATE TRIGGER dawdle BEFORE INSERT ON {lock_table}
+            WHEN (pg_try_advisory_xact_lock(random()::integer)) EXECUTE FUNCTION dawdle()"
+        );
         let client = self.primary.client().await;
-        client.batch_execute(dawdle).await.unwrap();
+        client.batch_execute(&dawdle).await.unwrap();
         sleep(Duration::from_millis(500) + length).await;
         client.batch_execute("DROP FUNCTION dawdle CASCADE").await.unwrap();
     }
 
-    /// The clients of both servers, apart from the one that asks.
     pub async fn connections(&self) -> u64 {
-        let count =
-            "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'";
-        let mut connections = 0;
-        for cluster in [&self.primary, &self.standby] {
-            connections +=
-                cluster.client().await.query_one(count, &[]).await.unwrap().get::<_, i64>(0);
-        }
-        connections.cast_unsigned()
+        client_connections([&self.primary, &self.standby]).await
     }
 }
 
+/// Runs `SELECT {signal}` again and again.
+pub async fn keep_signalling(server: &Cluster, signal: &str, length: Duration) {
+    let (client, began) = (server.client().await, Instant::now());
+    let statement = client.prepare(&format!("SELECT {signal}")).await.unwrap();
+    while began.elapsed() < length {
+        client.execute(&statement, &[]).await.unwrap();
+        sleep(SIGNAL_INTERVAL).await;
+    }
+}
+
+/// The clients of all the servers, apart from the one that asks.
+pub async fn client_connections(servers: impl IntoIterator<Item = &Cluster>) -> u64 {
+    let count = "SELECT count(*) - 1 FROM pg_stat_activity WHERE backend_type = 'client backend'";
+    let mut connections: i64 = 0;
+    for server in servers {
+        connections += server.client().await.query_one(count, &[]).await.unwrap().get::<_, i64>(0);
+    }
+    connections.cast_unsigned()
+}
+
 /// Inserts one of the clients' rows in plain SQL. Returns 0 if it is held.
-async fn insert_any_key(client: &Client, rng: &mut StdRng) -> u64 {
-    let (resource, table, pk) = spelled(rng.random_range(CONTENDED_ROWS));
+async fn insert_any_key(client: &Client, layout: Layout, rng: &mut StdRng) -> u64 {
+    let row = rng.random_range(CONTENDED_ROWS);
+    let ((resource, table, pk), lock_table) = (spelled(row), layout.table_of(row));
     let insert: String = format!(
-        "INSERT INTO lock_table (row_key, xid, branch_id, resource_id, table_name, pk)
+        "INSERT INTO {lock_table} (row_key, xid, branch_id, resource_id, table_name, pk)
          VALUES ('{resource}^^^{table}^^^{pk}', '0', 0, '{resource}', '{table}', '{pk}')
          ON CONFLICT DO NOTHING"
     );

@@ -10,8 +10,9 @@ use rowlock::{
 use serde_json::{Value, json};
 
 use super::{
-    api::{OWNER, spelled},
+    api::OWNER,
     history::{Request, Row},
+    layout::spelled,
 };
 
 /// A handle that makes one attempt at one coordinator, since the judge must know of every attempt.
@@ -20,7 +21,13 @@ pub async fn connect(url: &str, give_up: Duration) -> Locks {
 }
 
 /// The answer, as the HTTP interface writes it.
-pub async fn call(locks: &Locks, xid: Xid, request: &Request) -> Result<Value, Error> {
+pub async fn call(
+    locks: &Locks,
+    xid: Xid,
+    resources: &[&str],
+    request: &Request,
+) -> Result<Value, Error> {
+    let resources = resources.iter().map(|name| name.parse::<Resource>().unwrap());
     match request {
         Request::Acquire { branch, rows, wait, lease, auto_commit } => {
             let (resource, rows) = named(rows);
@@ -36,20 +43,23 @@ pub async fn call(locks: &Locks, xid: Xid, request: &Request) -> Result<Value, E
             written(locks.check(Check::new(resource, rows).xid(xid).wait(*wait)).await)
         }
         Request::ReleaseBranch(branch) => {
-            written(locks.release_branch(ReleaseBranch::new(xid, i64::from(*branch))).await)
+            let release = ReleaseBranch::new(xid, i64::from(*branch)).resources(resources);
+            written(locks.release_branch(release).await)
         }
         Request::ReleaseRows(rows) => {
             let (resource, rows) = named(rows);
             written(locks.release_rows(ReleaseRows::new(xid, resource, rows)).await)
         }
         Request::ReleaseTransaction { close } => {
-            let release = ReleaseTransaction::new(xid);
+            let release = ReleaseTransaction::new(xid).resources(resources);
             written(locks.release_transaction(if *close { release.close() } else { release }).await)
         }
         Request::MarkRollbacking => {
-            written(locks.mark_rollbacking(MarkRollbacking::new(xid)).await)
+            written(locks.mark_rollbacking(MarkRollbacking::new(xid).resources(resources)).await)
         }
-        Request::Renew(lease) => written(locks.renew(Renew::new(xid, *lease)).await),
+        Request::Renew(lease) => {
+            written(locks.renew(Renew::new(xid, *lease).resources(resources)).await)
+        }
         Request::ForceRelease => {
             written(locks.force_release(ForceRelease::new(xid, OWNER, "the checker's order")).await)
         }

@@ -13,8 +13,8 @@ pub type Coordinator = u32;
 /// Rows 0 to 5 are in the first resource, and so on.
 pub const ROWS_PER_RESOURCE: Row = 6;
 
-/// Two resources for the clients, and one for the probes and the witnesses.
-pub const ROWS: Range<Row> = 0..3 * ROWS_PER_RESOURCE;
+/// Two resources for the clients, one for the probes and the witnesses, and two for the rings.
+pub const ROWS: Range<Row> = 0..5 * ROWS_PER_RESOURCE;
 
 /// The rows that the clients contend for.
 pub const CONTENDED_ROWS: Range<Row> = 0..2 * ROWS_PER_RESOURCE;
@@ -25,8 +25,17 @@ pub const PROBE_ROWS: Range<Row> = 12..15;
 /// One for each witness.
 pub const WITNESS_ROWS: Range<Row> = 15..18;
 
+/// One for each member of a ring.
+pub const RING_ROWS: [Row; 3] = [18, 24, 19];
+
+/// The number of the resource that has `row`.
+pub fn resource_of(row: Row) -> u8 {
+    row / ROWS_PER_RESOURCE
+}
+
 #[derive(Default)]
 pub struct History {
+    pub is_partitioned: bool,
     /// In the order of their answers.
     pub calls: Vec<Call>,
     pub absences: Vec<Absence>,
@@ -135,6 +144,24 @@ impl Request {
         }
     }
 
+    /// Whether this waits if another xid holds `row`.
+    pub fn waits_for(&self, row: Row) -> bool {
+        match self {
+            Self::Acquire { rows, wait, .. } | Self::Check { rows, wait } => {
+                rows.contains(&row) && !wait.is_zero()
+            }
+            _ => false,
+        }
+    }
+
+    /// The resource in which this asks for rows, if it does.
+    pub fn takes_in(&self) -> Option<u8> {
+        match self {
+            Self::Acquire { rows, .. } => Some(resource_of(rows[0])),
+            _ => None,
+        }
+    }
+
     /// Whether this ends the hold of `branch` on `row`.
     pub fn frees(&self, branch: Branch, row: Row) -> bool {
         match self {
@@ -143,6 +170,11 @@ impl Request {
             Self::ReleaseTransaction { .. } | Self::ForceRelease => true,
             _ => false,
         }
+    }
+
+    pub fn may_name_resources(&self) -> bool {
+        use Request::*;
+        matches!(self, ReleaseBranch(_) | ReleaseTransaction { .. } | MarkRollbacking | Renew(_))
     }
 
     pub fn closes(&self) -> bool {

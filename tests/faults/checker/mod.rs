@@ -3,15 +3,19 @@
 //! `docs/faults.md` describes its faults, its rules and its variables.
 
 mod api;
+mod citus;
 mod client;
 mod coordinators;
 mod databases;
 mod handle;
 mod history;
 mod judge;
+mod layout;
 mod network;
 mod plan;
 mod report;
+mod ring;
+mod servers;
 mod settings;
 
 use std::{
@@ -24,18 +28,20 @@ use std::{
 
 use futures_util::future::{OptionFuture, join_all};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{sync::Mutex, task::JoinSet, time::sleep};
 
 use self::{
     api::{Address, Api},
     client::Transaction,
     coordinators::Coordinators,
-    databases::Databases,
     history::{CONTENDED_ROWS, Call, History, PROBE_ROWS, WITNESS_ROWS},
     judge::{Violation, judge},
+    layout::Layout,
     network::Network,
     plan::{Episode, Plan},
     report::{Record, Report},
+    ring::ring,
+    servers::Servers,
     settings::Settings,
 };
 
@@ -58,9 +64,27 @@ const LONG_RUN: Duration = Duration::from_secs(60);
 
 const MAX_RECOVERY: Duration = Duration::from_secs(3);
 
+/// How long the members of a ring wait while faults strike, which may keep a cycle from being found.
+const RING_WAIT: Duration = Duration::from_secs(2);
+
+/// After the last fault, each of so many rings must have its victim within such a wait.
+const CALM_RINGS: u64 = 3;
+const CALM_RING_WAIT: Duration = Duration::from_secs(10);
+
 #[tokio::test(flavor = "multi_thread")]
 async fn keeps_every_guarantee_under_faults() {
-    let settings: Settings = Settings::from_env();
+    check(Settings::from_env()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn partitions_keep_every_guarantee_under_faults() {
+    check(Settings { layout: Layout::Partitions, ..Settings::from_env() }).await;
+}
+
+async fn check(settings: Settings) {
+    // Two runs at once would slow each other's answers.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
+    let _turn = ONE_AT_A_TIME.lock().await;
     let replay: String =
         format!("{settings} cargo test --test faults checker::keeps -- --nocapture");
     println!("replay with: {replay}");
@@ -107,19 +131,21 @@ struct World {
     api: Arc<Api>,
     coordinators: Coordinators,
     network: Network,
-    databases: Databases,
+    servers: Servers,
 }
 
 impl World {
     async fn start(settings: &Settings) -> Self {
-        let databases = Databases::start().await;
-        let network = Network::to(databases.ports()).await;
-        let api = Arc::new(Api::new());
+        let servers = Servers::start(settings.layout).await;
+        let network = Network::to(&servers.ports()).await;
+        let urls: Vec<String> = network.urls(servers.role()).collect();
+        settings.layout.create(&settings.binary, &urls[0]).await;
+        let api = Arc::new(Api::new(settings.layout));
         Self {
-            coordinators: Coordinators::start(api.clone(), network.urls(), settings).await,
+            coordinators: Coordinators::start(api.clone(), urls.into_iter(), settings).await,
             api,
             network,
-            databases,
+            servers,
         }
     }
 
@@ -150,6 +176,14 @@ impl World {
             });
         }
 
+        let (api, rings_are_over) = (self.api.clone(), is_over.clone());
+        let mut ring_seeds = StdRng::from_rng(&mut rng);
+        clients.spawn(async move {
+            while !rings_are_over.load(Ordering::Relaxed) {
+                ring(api.clone(), RING_WAIT, ring_seeds.random()).await;
+            }
+        });
+
         let mut plan: Plan = Plan::new(rng.random(), settings);
         let mut records: Vec<Record> = Vec::new();
         for episode in plan.opening() {
@@ -166,13 +200,20 @@ impl World {
         is_over.store(true, Ordering::Relaxed);
         clients.join_all().await;
         self.network.drain().await;
+        // The previous release finds no cycle that passes through another coordinator.
+        if settings.old_binary.is_none() {
+            for _ in 0..CALM_RINGS {
+                let victims: usize = ring(self.api.clone(), CALM_RING_WAIT, rng.random()).await;
+                assert_eq!(victims, 1, "the victims of a ring\n{}", self.coordinators.logs());
+            }
+        }
         Transaction::new(self.api.clone(), seed).await_empty_table(LAST_LEASE).await;
         (records, self.api.take_history())
     }
 
     async fn suffer(&mut self, episode: Episode) -> Record {
         sleep(CALM).await;
-        let Self { api, coordinators, network, databases } = self;
+        let Self { api, coordinators, network, servers } = self;
         let Episode { seat, length, seed, .. } = episode;
         let (began, rng) = (api.now(), || StdRng::seed_from_u64(seed));
         // It strikes a little later, so that a statement can be caught before its sender dies.
@@ -188,12 +229,7 @@ impl World {
                 length,
                 rng()
             ))),
-            OptionFuture::from(episode.database.map(|fault| databases.inflict(
-                fault,
-                seat,
-                length,
-                rng()
-            ))),
+            servers.inflict(&episode),
         );
 
         let mended = Instant::now();
@@ -205,7 +241,7 @@ impl World {
             panic!("service never resumed after {episode}\n{}", coordinators.logs());
         };
         let recovery = served.into_iter().max().unwrap() - mended;
-        let (memory, connections) = tokio::join!(coordinators.memory(), databases.connections());
+        let (memory, connections) = tokio::join!(coordinators.memory(), servers.connections());
         Record { episode, began, recovery, memory, connections }
     }
 }

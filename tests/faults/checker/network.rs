@@ -36,14 +36,14 @@ pub struct Network {
 }
 
 impl Network {
-    pub async fn to(ports: [u16; 2]) -> Self {
-        let proxies = join_all((0..SEATS).map(|_| Proxy::to(&ports))).await;
+    pub async fn to(ports: &[u16]) -> Self {
+        let proxies = join_all((0..SEATS).map(|_| Proxy::to(ports))).await;
         Self { proxies, strays: JoinSet::new() }
     }
 
-    pub fn urls(&self) -> impl Iterator<Item = String> {
-        let url = |(seat, proxy): (usize, &Proxy)| {
-            format!("{}&application_name={}", proxy.url(), application_name(seat))
+    pub fn urls(&self, role: &str) -> impl Iterator<Item = String> {
+        let url = move |(seat, proxy): (usize, &Proxy)| {
+            format!("{}&application_name={}", proxy.url_for(role), application_name(seat))
         };
         self.proxies.iter().enumerate().map(url)
     }

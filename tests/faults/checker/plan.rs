@@ -9,8 +9,10 @@ use rand::{
 };
 
 use super::{
+    citus::CitusFault,
     coordinators::{CoordinatorFault, SEATS},
     databases::DatabaseFault,
+    layout::Layout,
     network::NetworkFault,
     settings::Settings,
 };
@@ -19,6 +21,7 @@ use super::{
 enum Fault {
     Coordinator(CoordinatorFault),
     Database(DatabaseFault),
+    Citus(CitusFault),
     Network(NetworkFault),
 }
 
@@ -27,7 +30,16 @@ impl Fault {
         match self {
             Self::Coordinator(fault) => format!("{fault:?}"),
             Self::Database(fault) => format!("{fault:?}"),
+            Self::Citus(fault) => format!("{fault:?}"),
             Self::Network(fault) => format!("{fault:?}"),
+        }
+    }
+
+    fn can_strike(self, layout: Layout) -> bool {
+        match self {
+            Self::Database(_) => layout != Layout::Citus,
+            Self::Citus(_) => layout == Layout::Citus,
+            Self::Coordinator(_) | Self::Network(_) => true,
         }
     }
 
@@ -37,7 +49,7 @@ impl Fault {
     }
 }
 
-const FAULTS: [Fault; 16] = [
+const FAULTS: [Fault; 23] = [
     Fault::Coordinator(CoordinatorFault::Kill),
     Fault::Coordinator(CoordinatorFault::Pause),
     Fault::Database(DatabaseFault::CrashPrimary),
@@ -49,6 +61,13 @@ const FAULTS: [Fault; 16] = [
     Fault::Database(DatabaseFault::OpenTransaction),
     Fault::Database(DatabaseFault::LongTransaction),
     Fault::Database(DatabaseFault::SlowBatch),
+    Fault::Citus(CitusFault::OnlineMove),
+    Fault::Citus(CitusFault::BlockingMove),
+    Fault::Citus(CitusFault::Rebalance),
+    Fault::Citus(CitusFault::CrashWorker),
+    Fault::Citus(CitusFault::CrashCitusCoordinator),
+    Fault::Citus(CitusFault::CrashInMove),
+    Fault::Citus(CitusFault::CancelOnCitus),
     Fault::Network(NetworkFault::Delay),
     Fault::Network(NetworkFault::Drop),
     Fault::Network(NetworkFault::BlackHole),
@@ -67,6 +86,7 @@ const BEYOND_THE_OLD_RELEASE: [Fault; 2] = [
 pub struct Episode {
     pub coordinator: Option<CoordinatorFault>,
     pub database: Option<DatabaseFault>,
+    pub citus: Option<CitusFault>,
     pub network: Option<NetworkFault>,
     pub seat: usize,
     /// Some end within the request timeout, and some outlast it.
@@ -86,7 +106,10 @@ impl Plan {
         let is_judged = |fault: &Fault| !(is_upgrade && BEYOND_THE_OLD_RELEASE.contains(fault));
         let faults: Vec<Fault> = match &settings.kinds {
             Some(kinds) => kinds.split(',').map(Fault::named).collect(),
-            None => FAULTS.into_iter().filter(is_judged).collect(),
+            None => {
+                let possible = FAULTS.into_iter().filter(|fault| fault.can_strike(settings.layout));
+                possible.filter(is_judged).collect()
+            }
         };
         Self { rng: StdRng::seed_from_u64(seed), faults, is_upgrade }
     }
@@ -131,6 +154,7 @@ impl Plan {
         let mut episode = Episode {
             coordinator: None,
             database: None,
+            citus: None,
             network: None,
             seat: rng.random_range(0..SEATS),
             length: Duration::from_millis(rng.random_range(millis)),
@@ -142,6 +166,7 @@ impl Plan {
             match fault {
                 Fault::Coordinator(fault) => episode.coordinator = Some(fault),
                 Fault::Database(fault) => episode.database = Some(fault),
+                Fault::Citus(fault) => episode.citus = Some(fault),
                 Fault::Network(fault) => episode.network = Some(fault),
             }
         }
@@ -159,14 +184,15 @@ impl Episode {
         matches!(
             self.database,
             Some(CrashPrimary | CrashStandby | Failover | DeposedPrimary | CancelledStandbyWait)
-        )
+        ) || matches!(self.citus, Some(CitusFault::CrashWorker | CitusFault::CrashCitusCoordinator))
     }
 
     pub fn kinds(&self) -> impl Iterator<Item = String> {
         let coordinator: Option<Fault> = self.coordinator.map(Fault::Coordinator);
         let database: Option<Fault> = self.database.map(Fault::Database);
         let network: Option<Fault> = self.network.map(Fault::Network);
-        [coordinator, database, network].into_iter().flatten().map(Fault::name)
+        let citus: Option<Fault> = self.citus.map(Fault::Citus);
+        [coordinator, database, citus, network].into_iter().flatten().map(Fault::name)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{env, fmt, path::PathBuf, str::FromStr, time::Duration};
 
+use super::layout::Layout;
+
 const BUILT_BINARY: &str = env!("CARGO_BIN_EXE_rowlock");
 
 pub struct Settings {
@@ -13,6 +15,7 @@ pub struct Settings {
     pub faults: usize,
     /// The names of the only faults that strike, with commas between them.
     pub kinds: Option<String>,
+    pub layout: Layout,
     /// The binary under test.
     pub binary: PathBuf,
     /// A binary of the previous release, from which the run upgrades.
@@ -26,6 +29,9 @@ impl Settings {
             length: Duration::from_secs(number("ROWLOCK_TEST_SECONDS").unwrap_or(0)),
             faults: number("ROWLOCK_TEST_FAULTS").unwrap_or(0),
             kinds: text("ROWLOCK_TEST_KINDS"),
+            layout: text("ROWLOCK_TEST_LAYOUT")
+                .map(|name| name.parse().unwrap())
+                .unwrap_or_default(),
             binary: file("ROWLOCK_TEST_BINARY").unwrap_or_else(|| BUILT_BINARY.into()),
             old_binary: file("ROWLOCK_TEST_OLD_BINARY"),
         }
@@ -44,6 +50,9 @@ impl fmt::Display for Settings {
         }
         if let Some(kinds) = &self.kinds {
             write!(f, " ROWLOCK_TEST_KINDS={kinds:?}")?;
+        }
+        if self.layout.is_partitioned() {
+            write!(f, " ROWLOCK_TEST_LAYOUT={}", self.layout)?;
         }
         if self.binary.as_os_str() != BUILT_BINARY {
             write!(f, " ROWLOCK_TEST_BINARY={:?}", self.binary)?;

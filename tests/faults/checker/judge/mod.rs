@@ -5,6 +5,7 @@
 //! those moments explains, so a slow machine makes it miss things and never makes it accuse.
 //! The one exception is [`Rule::AnsweredInTime`].
 
+mod cycles;
 mod rows;
 mod tests;
 mod transaction;
@@ -22,6 +23,8 @@ pub enum Rule {
     RefusalTakesNothing,
     FencesRise,
     ClosedStaysClosed,
+    NoFalseVictim,
+    OneVictim,
     HonestAnswer,
     AnsweredInTime,
     EmptyAtTheEnd,
@@ -51,12 +54,14 @@ impl<'a> Violation<'a> {
 pub fn judge(history: &History, timeout: Duration) -> Vec<Violation<'_>> {
     let mut transactions: HashMap<Xid, Transaction> = HashMap::new();
     for call in &history.calls {
-        transactions.entry(call.xid).or_default().calls.push(call);
+        let new = || Transaction { calls: Vec::new(), is_partitioned: history.is_partitioned };
+        transactions.entry(call.xid).or_insert_with(new).calls.push(call);
     }
     let stranger = Transaction::default();
     let of = |xid| transactions.get(&xid).unwrap_or(&stranger);
 
     let mut violations = rows::judge(history, of);
+    violations.extend(cycles::judge(history, of));
     for call in &history.calls {
         violations.extend(
             call.answer.locks().iter().filter_map(|lock| of(lock.xid).judge_lock(lock, call)),
@@ -100,6 +105,8 @@ impl fmt::Display for Violation<'_> {
             Rule::RefusalTakesNothing => "a row was held that no request can have taken",
             Rule::FencesRise => "a later holder's fence was not greater",
             Rule::ClosedStaysClosed => "a request got past the closing of its xid",
+            Rule::NoFalseVictim => "a victim of a deadlock was in no cycle",
+            Rule::OneVictim => "one cycle had two victims",
             Rule::HonestAnswer => "an answer had no grounds",
             Rule::AnsweredInTime => "a running coordinator did not answer in time",
             Rule::EmptyAtTheEnd => "the table was not empty at the end",

@@ -6,9 +6,9 @@ use super::{Rule, judge};
 use crate::checker::history::{
     Absence,
     Answer::{self, *},
-    Call, Coordinator, History, Lock,
+    Call, Coordinator, History, Lock, ROWS_PER_RESOURCE,
     Request::{self, *},
-    Time, Xid,
+    Row, Time, Xid,
 };
 
 const ANN: Xid = 1;
@@ -18,6 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const RELEASE: Request = ReleaseTransaction { close: false };
 const CLOSE: Request = ReleaseTransaction { close: true };
 const ANNS: Lock = Lock { row: 0, xid: ANN, rollbacking: false };
+const BOBS: Lock = Lock { row: 1, xid: BOB, rollbacking: false };
 
 fn seconds(seconds: u64) -> Time {
     Time::from_secs(seconds)
@@ -66,11 +67,18 @@ fn seen_held_by_ann(second: u64) -> Call {
 /// The rules that `calls` break, apart from the one about the end. Coordinator 8 is paused from
 /// second 1 to 30, and coordinator 9 is killed at second 1.
 fn broken(calls: impl Into<Vec<Call>>) -> Vec<Rule> {
-    let absences = vec![
+    broken_in(History { calls: calls.into(), ..History::default() })
+}
+
+fn broken_on_partitions(calls: impl Into<Vec<Call>>) -> Vec<Rule> {
+    broken_in(History { calls: calls.into(), is_partitioned: true, ..History::default() })
+}
+
+fn broken_in(mut history: History) -> Vec<Rule> {
+    history.absences = vec![
         Absence { coordinator: 8, during: seconds(1)..seconds(30) },
         Absence { coordinator: 9, during: seconds(1)..Time::MAX },
     ];
-    let mut history = History { calls: calls.into(), absences };
     history.calls.sort_by_key(|call| call.answered);
     let mut rules: Vec<_> =
         judge(&history, TIMEOUT).iter().map(|violation| violation.rule).collect();
@@ -263,9 +271,57 @@ fn a_history_ends_with_an_empty_listing() {
     let ending_with = |locks| {
         let calls =
             vec![at(1, ANN, acquire(), OutcomeUnknown), at(2, BOB, ListLocks, Locks(locks))];
-        let history = History { calls, absences: Vec::new() };
+        let history = History { calls, ..History::default() };
         judge(&history, TIMEOUT).first().map(|violation| violation.rule)
     };
     assert_eq!(ending_with(vec![]), None);
     assert_eq!(ending_with(vec![ANNS]), Some(Rule::EmptyAtTheEnd));
+}
+
+fn leased(second: u64, row: Row, lease: u64) -> Call {
+    let (rows, lease) = (vec![row], Some(seconds(lease)));
+    let request = Acquire { branch: 1, rows, wait: Duration::ZERO, lease, auto_commit: true };
+    at(second, ANN, request, Granted { fence: 1 })
+}
+
+#[test]
+fn only_a_partition_grants_rows_to_an_xid_that_has_expired_in_another() {
+    let after = |row, lease| [leased(1, row, lease), leased(5, 0, 60), seen_free(7)];
+    assert_eq!(broken_on_partitions(after(ROWS_PER_RESOURCE, 2)), []);
+    assert_eq!(broken(after(ROWS_PER_RESOURCE, 2)), [Rule::GrantKept]);
+    assert_eq!(broken_on_partitions(after(ROWS_PER_RESOURCE, 5)), [Rule::GrantKept]);
+    assert_eq!(broken_on_partitions(after(1, 2)), [Rule::GrantKept]);
+}
+
+#[test]
+fn only_a_partition_follows_an_unconfirmed_forced_release_later() {
+    let after = |ending| [at(1, ANN, ending, OutcomeUnknown), grant(2, ANN, 1), seen_free(3)];
+    assert_eq!(broken_on_partitions(after(ForceRelease)), []);
+    assert_eq!(broken(after(ForceRelease)), [Rule::GrantKept]);
+    assert_eq!(broken_on_partitions(after(RELEASE)), [Rule::GrantKept]);
+}
+
+/// Ann holds row 0 and Bob row 1, and each asks for the other's.
+fn crossing(anns: (u64, u64, Answer), bobs: (u64, u64, Answer)) -> Vec<Rule> {
+    let ask = |xid, row, (from, until, answer)| {
+        let (rows, wait) = (vec![row], TIMEOUT);
+        let request = Acquire { branch: 1, rows, wait, lease: None, auto_commit: true };
+        at(from, xid, request, answer).until(until)
+    };
+    let taken = || (0, 1, Granted { fence: 1 });
+    broken([ask(ANN, 0, taken()), ask(BOB, 1, taken()), ask(ANN, 1, anns), ask(BOB, 0, bobs)])
+}
+
+#[test]
+fn a_victim_needs_a_whole_cycle_of_waits_at_one_moment() {
+    let (victim, refused) = (|| Deadlock(vec![ANNS, BOBS]), || Conflict(vec![BOBS]));
+    assert_eq!(crossing((2, 5, refused()), (4, 6, victim())), []);
+    assert_eq!(crossing((2, 3, refused()), (4, 6, victim())), [Rule::NoFalseVictim]);
+    assert_eq!(crossing((2, 5, refused()), (4, 6, Deadlock(vec![ANNS]))), [Rule::NoFalseVictim]);
+}
+
+#[test]
+fn a_cycle_has_one_victim() {
+    let (anns, bobs) = (Deadlock(vec![BOBS, ANNS]), Deadlock(vec![ANNS, BOBS]));
+    assert_eq!(crossing((2, 5, anns), (4, 6, bobs)), [Rule::OneVictim]);
 }

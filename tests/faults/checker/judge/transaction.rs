@@ -12,6 +12,7 @@ const CLOCK_SKEW: Duration = Duration::from_millis(20);
 pub struct Transaction<'a> {
     /// In the order of their answers.
     pub calls: Vec<&'a Call>,
+    pub is_partitioned: bool,
 }
 
 impl<'a> Transaction<'a> {
@@ -150,6 +151,12 @@ impl<'a> Transaction<'a> {
                 && (ptr::eq(call, then) || call.answered < then.sent)
         };
         match &first.answer {
+            // If the order has reached one partition, the others follow a moment later.
+            Answer::OutcomeUnknown
+                if self.is_partitioned && matches!(first.request, Request::ForceRelease) =>
+            {
+                false
+            }
             Answer::OutcomeUnknown => self.matching(settles).next().is_some(),
             answer => !answer.is_in_doubt() && first.answered < then.sent,
         }
@@ -157,6 +164,9 @@ impl<'a> Transaction<'a> {
 
     /// A time before which no lease can have ended `grant`.
     fn leased_until(&self, grant: &Call) -> Time {
+        if self.may_have_expired_elsewhere(grant) {
+            return grant.sent;
+        }
         let mut until = lapse_of(grant).unwrap_or_else(|| self.earliest_lapse());
         for later in self.matching(|call| call.is_confirmed() && call.sent > grant.answered) {
             if later.answered >= until {
@@ -168,6 +178,15 @@ impl<'a> Transaction<'a> {
             };
         }
         until
+    }
+
+    /// A partition that has yet to follow another's expiry of the xid still grants it rows.
+    fn may_have_expired_elsewhere(&self, grant: &Call) -> bool {
+        let is_elsewhere = |call: &Call| {
+            call.request.takes_in().is_some_and(|it| Some(it) != grant.request.takes_in())
+        };
+        let mut lapses = self.matching(is_elsewhere).filter_map(lapse_of);
+        self.is_partitioned && lapses.any(|lapse| lapse < grant.answered)
     }
 
     fn earliest_lapse(&self) -> Time {
