@@ -93,11 +93,13 @@ async fn serve(settings: &Settings) -> Result<()> {
         _ = signals.next() => return Ok(()),
     };
     output::print(&format!("listening on {url}"))?;
-    let stopping = async move {
+    let announce_stop = server.stop_announcer();
+    let shutdown = async move {
         let signal: Signal = signals.next().await;
-        delay_stop(signal, stop_delay, signals)
+        announce_stop();
+        delay_stop(signal, stop_delay, signals).await;
     };
-    let served = server.run(stopping).await;
+    let served = server.run(shutdown).await;
     if let Some(private) = private {
         private.stop().await;
     }

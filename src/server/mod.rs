@@ -121,15 +121,18 @@ impl Server {
         Ok(())
     }
 
-    /// Serves until `stopping` resolves, and then, no longer ready, until the future that it has
-    /// given does. Then it shuts the coordinator down, which answers everyone who still waits, and
-    /// delivers those answers. Locks stay held.
-    pub async fn run(self, stopping: impl Future<Output: Future>) -> anyhow::Result<()> {
+    /// A function that makes readiness fail from then on, while serving goes on.
+    pub fn stop_announcer(&self) -> impl FnOnce() + use<> {
+        let state: Data<State> = self.state.clone();
+        move || state.announce_stop()
+    }
+
+    /// Serves until `shutdown` resolves. Then it shuts the coordinator down, which answers everyone
+    /// who still waits, and delivers those answers. Locks stay held.
+    pub async fn run(self, shutdown: impl Future) -> anyhow::Result<()> {
         let handle = self.http.handle();
         let stop = async {
-            let delay = stopping.await;
-            self.state.announce_stop();
-            delay.await;
+            shutdown.await;
             self.state.locks().shutdown().await;
             handle.stop(true).await;
             std::future::pending().await
