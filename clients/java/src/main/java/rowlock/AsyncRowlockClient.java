@@ -1,0 +1,111 @@
+package rowlock;
+
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.function.Function;
+
+/**
+ * The form of a {@link RowlockClient} that returns futures, from {@link RowlockClient#async}.
+ *
+ * <p>Cancelling one of these futures withdraws a request that waits or is unsent. One that has
+ * reached the database stands. Callbacks may block. Calls that overlap have no order.
+ */
+public final class AsyncRowlockClient {
+  private final Cluster cluster;
+  private final Scopes scopes;
+
+  AsyncRowlockClient(Cluster cluster, Scopes scopes) {
+    this.cluster = cluster;
+    this.scopes = scopes;
+  }
+
+  /** Runs a scoped transaction with the default options. */
+  public <T> CompletableFuture<T> transaction(
+      Function<Transaction, ? extends CompletionStage<T>> work) {
+    return transaction(TransactionOptions.defaults(), work);
+  }
+
+  /**
+   * Runs a scoped transaction, which ends as {@link RowlockClient#transaction} does once the work's
+   * stage is complete.
+   *
+   * <p>Cancelling the returned future cancels the transaction's acquires, now and later. It is
+   * rolled back when the work's stage completes, since until then the work may be writing to its
+   * rows.
+   */
+  public <T> CompletableFuture<T> transaction(
+      TransactionOptions options, Function<Transaction, ? extends CompletionStage<T>> work) {
+    return scopes.runAsync(options, work);
+  }
+
+  /** Does {@link RowlockClient#acquire} without blocking. */
+  public CompletableFuture<Grant> acquire(Acquire request) {
+    return call(request.operation());
+  }
+
+  /** Does {@link RowlockClient#check} without blocking. */
+  public CompletableFuture<Lockable> check(Check request) {
+    return call(request.operation());
+  }
+
+  /** Does {@link RowlockClient#releaseBranch} without blocking. */
+  public CompletableFuture<Long> releaseBranch(String xid, long branchId) {
+    return call(Operations.releaseBranch(xid, branchId));
+  }
+
+  /** Does {@link RowlockClient#releaseTransaction} without blocking. */
+  public CompletableFuture<Long> releaseTransaction(String xid) {
+    return call(Operations.releaseTransaction(xid));
+  }
+
+  /** Does {@link RowlockClient#releaseAndClose} without blocking. */
+  public CompletableFuture<Long> releaseAndClose(String xid) {
+    return call(Operations.releaseAndClose(xid));
+  }
+
+  /** Does {@link RowlockClient#releaseRows} without blocking. */
+  public CompletableFuture<Long> releaseRows(String xid, String resourceId, Rows rows) {
+    return call(Operations.releaseRows(xid, resourceId, rows));
+  }
+
+  /** Does {@link RowlockClient#markRollbacking} without blocking. */
+  public CompletableFuture<Void> markRollbacking(String xid) {
+    return call(Operations.markRollbacking(xid));
+  }
+
+  /** Does {@link RowlockClient#renew} without blocking. */
+  public CompletableFuture<Duration> renew(String xid, Duration lease) {
+    return call(Operations.renew(xid, lease));
+  }
+
+  /** Does {@link RowlockClient#forceRelease} without blocking. */
+  public CompletableFuture<Long> forceRelease(String xid, String reason) {
+    return call(Operations.forceRelease(xid, reason));
+  }
+
+  /** Does {@link RowlockClient#listLocks} without blocking. */
+  public CompletableFuture<Page<Lock>> listLocks(Filter filter) {
+    return call(Operations.listLocks(filter));
+  }
+
+  /** Does {@link RowlockClient#listTransactions} without blocking. */
+  public CompletableFuture<Page<TransactionSummary>> listTransactions(Filter filter) {
+    return call(Operations.listTransactions(filter));
+  }
+
+  /** Does {@link RowlockClient#listWaits} without blocking. */
+  public CompletableFuture<List<Wait>> listWaits() {
+    return call(Operations.listWaits());
+  }
+
+  /** Does {@link RowlockClient#listAudit} without blocking. */
+  public CompletableFuture<Page<AuditEntry>> listAudit(Filter filter) {
+    return call(Operations.listAudit(filter));
+  }
+
+  private <T> CompletableFuture<T> call(Operation<T> operation) {
+    return cluster.threads.publish(cluster.call(operation));
+  }
+}

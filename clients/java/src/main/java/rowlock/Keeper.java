@@ -1,0 +1,178 @@
+package rowlock;
+
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
+
+/** Renews a scoped transaction's lease, or watches rows that have none, and notices their loss. */
+final class Keeper {
+  /** How often rows without a lease are looked up, in case an operator has taken them. */
+  private static final Duration WATCH_INTERVAL = Duration.ofSeconds(1);
+
+  /** Its callbacks run on the client's own threads, and must not block. */
+  final CompletableFuture<LocksLostException> lost = new CompletableFuture<>();
+
+  private final Cluster cluster;
+  private final String xid;
+
+  /** Null if there is none, or once the mark has ended it. */
+  private Duration lease;
+
+  private boolean wasGranted;
+  private boolean isEnding;
+  private boolean isStopped;
+  private Future<?> nextLook = CompletableFuture.completedFuture(null);
+  private Future<?> lapseAlarm = CompletableFuture.completedFuture(null);
+
+  Keeper(Cluster cluster, String xid, Duration lease) {
+    this.cluster = cluster;
+    this.xid = xid;
+    this.lease = lease;
+  }
+
+  /** Starts looking after rows that were asked for at that reading of the clock. */
+  synchronized CompletableFuture<?> granted(long asked) {
+    boolean isFirst = !wasGranted;
+    wasGranted = true;
+    if (isFirst && lease == null) {
+      lookAfter(WATCH_INTERVAL, this::watch);
+    } else if (isFirst && System.nanoTime() - asked > lease.toNanos() / 3) {
+      // After a long wait, the time of asking says little about when the lease began.
+      expectRenewal(System.nanoTime());
+      return CompletableFuture.anyOf(renew(), lost);
+    } else if (isFirst) {
+      renewed(asked);
+    }
+    return CompletableFuture.completedFuture(null);
+  }
+
+  synchronized boolean wasGranted() {
+    return wasGranted;
+  }
+
+  /**
+   * From now on the transaction's own mark or release may be why the rows or the lease are gone.
+   */
+  synchronized void ending() {
+    isEnding = true;
+  }
+
+  /** The mark has ended the lease, but an operator can still take the rows. */
+  synchronized void marked() {
+    lapseAlarm.cancel(false);
+    if (lease != null && wasGranted) {
+      lookAfter(WATCH_INTERVAL, this::watch);
+    }
+    lease = null;
+  }
+
+  synchronized void stop() {
+    isStopped = true;
+    nextLook.cancel(false);
+    lapseAlarm.cancel(false);
+  }
+
+  void lose(Throwable why) {
+    lost.complete(
+        new LocksLostException("the locks of " + xid + " are lost: " + why.getMessage(), why));
+  }
+
+  /** Asks what closed an xid that has no rows. With no lease to extend, this changes nothing. */
+  CompletableFuture<?> askWhatClosedIt() {
+    return cluster.call(Operations.renew(xid, WATCH_INTERVAL));
+  }
+
+  /** Whether the refusal says that a lapse or an operator took the rows. */
+  static boolean meansTaken(Throwable refusal) {
+    String reason = refusal instanceof ClosedException ? ((ClosedException) refusal).reason() : "";
+    return "expired".equals(reason) || "forced".equals(reason);
+  }
+
+  private synchronized CompletableFuture<?> renew() {
+    if (isStopped || lease == null) {
+      return CompletableFuture.completedFuture(null);
+    }
+    long asked = System.nanoTime();
+    // A silent server must be given up while there is still time to renew at another.
+    Duration attemptTimeout = Durations.min(cluster.attemptTimeout, lease.dividedBy(6));
+    return cluster
+        .call(Operations.renew(xid, lease), attemptTimeout)
+        .handle(
+            (remaining, failure) -> {
+              afterRenewal(asked, failure);
+              return null;
+            });
+  }
+
+  private synchronized void afterRenewal(long asked, Throwable failure) {
+    if (isStopped || lease == null) {
+      return;
+    }
+    if (failure == null) {
+      renewed(asked);
+    } else if (Futures.isOutage(failure)) {
+      lookAfter(lease.dividedBy(20), this::renew);
+    } else {
+      lapseAlarm.cancel(false);
+      refused(failure);
+    }
+  }
+
+  /** A third of the lease passes between renewals, which leaves time for several to fail. */
+  private void renewed(long asked) {
+    expectRenewal(asked);
+    lookAfter(Durations.until(asked + lease.toNanos() / 3), this::renew);
+  }
+
+  /**
+   * The last tenth of the lease is the owner's, to stop in, and covers clocks that run unevenly.
+   */
+  private void expectRenewal(long leaseBegan) {
+    lapseAlarm.cancel(false);
+    if (!isStopped) {
+      Duration known = Durations.until(leaseBegan + lease.toNanos() / 10 * 9);
+      lapseAlarm =
+          cluster.threads.after(
+              known,
+              () -> lose(new UnavailableException("the lease was not renewed in time", null)));
+    }
+  }
+
+  private void watch() {
+    cluster
+        .call(Operations.listLocks(Filter.all().withXid(xid).withLimit(1)))
+        .whenComplete(this::afterWatch);
+  }
+
+  private synchronized void afterWatch(Page<Lock> held, Throwable failure) {
+    if (isStopped) {
+      return;
+    }
+    if (failure != null) {
+      refused(failure);
+    } else if (held.items().isEmpty()) {
+      askWhatClosedIt().whenComplete((remaining, why) -> refused(closure(why)));
+    } else {
+      lookAfter(WATCH_INTERVAL, this::watch);
+    }
+  }
+
+  private Throwable closure(Throwable why) {
+    return why instanceof ClosedException
+        ? why
+        : new ClosedException("its rows were released", "released");
+  }
+
+  private synchronized void refused(Throwable why) {
+    if (!isStopped && (!isEnding || meansTaken(why))) {
+      lose(why);
+    }
+  }
+
+  private void lookAfter(Duration delay, Runnable look) {
+    nextLook.cancel(false);
+    if (!isStopped) {
+      nextLook = cluster.threads.after(delay, look);
+    }
+  }
+}

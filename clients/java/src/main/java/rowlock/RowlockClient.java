@@ -1,0 +1,220 @@
+package rowlock;
+
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CancellationException;
+import okhttp3.HttpUrl;
+
+/**
+ * A client for the servers of one lock table. Make one, and share it between threads.
+ *
+ * <p>Each call blocks until it has an answer. It is repeated through an outage, from server to
+ * server, until its deadline. A refusal is a {@link RowlockException}. An interrupt withdraws the
+ * request, throws {@link CancellationException} and leaves the thread interrupted.
+ */
+public final class RowlockClient implements AutoCloseable {
+  private final Cluster cluster;
+  private final Scopes scopes;
+
+  private RowlockClient(Cluster cluster) {
+    this.cluster = cluster;
+    this.scopes = new Scopes(cluster);
+  }
+
+  /**
+   * Starts a client for these servers, which must share one lock table. Each argument is a URL, or
+   * several with commas between them.
+   */
+  public static Builder builder(String... urls) {
+    return new Builder(urls);
+  }
+
+  /** Returns the same client in the form that returns futures. */
+  public AsyncRowlockClient async() {
+    return new AsyncRowlockClient(cluster, scopes);
+  }
+
+  /** Runs a scoped transaction with the default options. */
+  public <T, E extends Exception> T transaction(Transaction.Work<T, E> work) throws E {
+    return transaction(TransactionOptions.defaults(), work);
+  }
+
+  /**
+   * Runs work under a fresh xid, and ends that xid however the work ends.
+   *
+   * <p>If the work returns, the rows are released. If it throws, the xid is marked, the undo steps
+   * run, the rows are released, and the same exception is thrown. A release that cannot be
+   * confirmed is repeated in the background.
+   *
+   * @throws LocksLostException if the work returned, but its rows were lost on the way
+   * @throws RollbackFailedException if the work threw, and the mark or an undo step failed
+   */
+  public <T, E extends Exception> T transaction(
+      TransactionOptions options, Transaction.Work<T, E> work) throws E {
+    return scopes.run(options, work);
+  }
+
+  /** Takes all of the rows or none. The xid's own rows are not in its way. */
+  public Grant acquire(Acquire request) {
+    return call(request.operation());
+  }
+
+  /** Asks whether rows are free, and reserves nothing. */
+  public Lockable check(Check request) {
+    return call(request.operation());
+  }
+
+  /** Releases one branch, and returns how many rows came free. */
+  public long releaseBranch(String xid, long branchId) {
+    return call(Operations.releaseBranch(xid, branchId));
+  }
+
+  /** Releases every row of the xid, and returns how many came free. The xid can take rows again. */
+  public long releaseTransaction(String xid) {
+    return call(Operations.releaseTransaction(xid));
+  }
+
+  /**
+   * Releases every row of the xid, and closes it, so that an acquire which arrives late takes
+   * nothing. Returns how many rows came free.
+   */
+  public long releaseAndClose(String xid) {
+    return call(Operations.releaseAndClose(xid));
+  }
+
+  /** Releases some of the xid's rows, and returns how many came free. */
+  public long releaseRows(String xid, String resourceId, Rows rows) {
+    return call(Operations.releaseRows(xid, resourceId, rows));
+  }
+
+  /** Marks the xid as rolling back, which closes it, ends its lease and keeps its rows. */
+  public void markRollbacking(String xid) {
+    call(Operations.markRollbacking(xid));
+  }
+
+  /** Extends the xid's lease, and returns what is left of it. */
+  public Duration renew(String xid, Duration lease) {
+    return call(Operations.renew(xid, lease));
+  }
+
+  /** Frees and closes any xid, with an audit entry. It needs the admin role. */
+  public long forceRelease(String xid, String reason) {
+    return call(Operations.forceRelease(xid, reason));
+  }
+
+  /** Lists held rows, by row key. */
+  public Page<Lock> listLocks(Filter filter) {
+    return call(Operations.listLocks(filter));
+  }
+
+  /** Lists the xids that hold rows, oldest first. */
+  public Page<TransactionSummary> listTransactions(Filter filter) {
+    return call(Operations.listTransactions(filter));
+  }
+
+  /** Lists the requests that wait in the server that the client is using. */
+  public List<Wait> listWaits() {
+    return call(Operations.listWaits());
+  }
+
+  /** Lists forced releases and lapsed leases, newest first. It needs the admin role. */
+  public Page<AuditEntry> listAudit(Filter filter) {
+    return call(Operations.listAudit(filter));
+  }
+
+  /**
+   * Waits for scoped transactions to end, for as long as a call's deadline, and then fails the
+   * calls that are left.
+   *
+   * @throws UnreleasedException with the xids that may still hold rows
+   */
+  @Override
+  public void close() {
+    String[] left = scopes.close(cluster.deadline);
+    cluster.close();
+    if (left.length > 0) {
+      throw new UnreleasedException(
+          "these transactions may still hold rows: " + String.join(", ", left), left);
+    }
+  }
+
+  private <T> T call(Operation<T> operation) {
+    return Futures.await(cluster.call(operation));
+  }
+
+  /** The settings of a client. A bad one is an {@link IllegalArgumentException} at once. */
+  public static final class Builder {
+    private final List<HttpUrl> urls = new ArrayList<>();
+    private String token;
+    private Trust trust;
+
+    /** Far longer than a commit takes, and short enough to leave time for other servers. */
+    private Duration attemptTimeout = Duration.ofSeconds(3);
+
+    /** Covers a restart of a server, or a failover of the database. */
+    private Duration deadline = Duration.ofSeconds(30);
+
+    private Builder(String... lists) {
+      for (String url : String.join(",", lists).split("[,\\s]+")) {
+        if (!url.isEmpty()) {
+          urls.add(parse(url));
+        }
+      }
+      if (urls.isEmpty()) {
+        throw new IllegalArgumentException("give a server's URL, such as http://127.0.0.1:7491");
+      }
+    }
+
+    /** Sets the secret of a token. Null or blank means none. */
+    public Builder token(String secret) {
+      String trimmed = secret == null ? "" : secret.trim();
+      if (!trimmed.matches("[ -~]*")) {
+        throw new IllegalArgumentException("the token has a character that is not printable ASCII");
+      }
+      token = trimmed.isEmpty() ? null : trimmed;
+      return this;
+    }
+
+    /** Trusts the PEM certificates in this file, in place of the JVM's. */
+    public Builder caCert(Path pemFile) {
+      trust = Trust.read(pemFile);
+      return this;
+    }
+
+    /**
+     * Sets how long after a request's wait a server counts as silent, 3 s by default. After each
+     * silence the call allows that much more.
+     */
+    public Builder attemptTimeout(Duration timeout) {
+      attemptTimeout = Durations.positive(timeout, "attemptTimeout");
+      return this;
+    }
+
+    /** Sets how long after its wait a call gives up, 30 s by default. */
+    public Builder deadline(Duration afterWait) {
+      deadline = Durations.positive(afterWait, "deadline");
+      return this;
+    }
+
+    /** Returns the client. It connects when it is first used. */
+    public RowlockClient build() {
+      Threads threads = new Threads();
+      Http http = new Http(threads, attemptTimeout, token, trust);
+      return new RowlockClient(new Cluster(urls, http, threads, attemptTimeout, deadline));
+    }
+
+    private static HttpUrl parse(String text) {
+      if (text.contains("@")) {
+        throw new IllegalArgumentException(
+            "a server's URL takes no user or password; give a token instead");
+      }
+      HttpUrl url = HttpUrl.parse(text);
+      if (url == null) {
+        throw new IllegalArgumentException(text + " is not a URL such as http://127.0.0.1:7491");
+      }
+      return url;
+    }
+  }
+}

@@ -1,0 +1,233 @@
+package rowlock;
+
+import java.time.Duration;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Function;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
+
+/** Begins and ends a client's scoped transactions, and knows which may still hold rows. */
+final class Scopes {
+  private static final Logger LOG = LoggerFactory.getLogger(RowlockClient.class);
+
+  private final Cluster cluster;
+
+  /** Those that are running, or whose mark or release is being repeated in the background. */
+  private final Set<Transaction> unfinished = new HashSet<>();
+
+  private boolean closed;
+
+  Scopes(Cluster cluster) {
+    this.cluster = cluster;
+  }
+
+  <T, E extends Exception> T run(TransactionOptions options, Transaction.Work<T, E> work) throws E {
+    Transaction transaction = begin(options);
+    T value;
+    try {
+      value = work.run(transaction);
+    } catch (Throwable failure) {
+      rollBack(transaction, failure);
+      throw failure;
+    }
+    commit(transaction);
+    return value;
+  }
+
+  <T> CompletableFuture<T> runAsync(
+      TransactionOptions options, Function<Transaction, ? extends CompletionStage<T>> work) {
+    Transaction transaction = begin(options);
+    CompletableFuture<T> result = new CompletableFuture<>();
+    // Cancelling a future does not stop the work behind it, which may be writing to the rows. So a
+    // cancellation only ends its acquires, and the rollback waits until the work is over.
+    result.whenComplete((value, failure) -> transaction.stopAcquiring());
+    CompletableFuture.completedFuture(transaction)
+        .<T>thenCompose(work)
+        .whenCompleteAsync(
+            (value, failure) -> end(transaction, result, value, Futures.unwrap(failure)),
+            cluster.threads.workers);
+    return result;
+  }
+
+  /** Waits for the unfinished transactions, and returns the xids of those that outlast the time. */
+  synchronized String[] close(Duration patience) {
+    closed = true;
+    long deadline = System.nanoTime() + patience.toNanos();
+    try {
+      while (!unfinished.isEmpty() && !Durations.until(deadline).isZero()) {
+        TimeUnit.NANOSECONDS.timedWait(this, Durations.until(deadline).toNanos());
+      }
+    } catch (InterruptedException interrupted) {
+      Thread.currentThread().interrupt();
+    }
+    String[] left = unfinished.stream().map(Transaction::xid).sorted().toArray(String[]::new);
+    unfinished.clear();
+    return left;
+  }
+
+  private synchronized Transaction begin(TransactionOptions options) {
+    if (closed) {
+      throw new RowlockException("client_closed", "the client is closed");
+    }
+    Transaction transaction = new Transaction(cluster, Objects.requireNonNull(options, "options"));
+    unfinished.add(transaction);
+    return transaction;
+  }
+
+  private <T> void end(
+      Transaction transaction, CompletableFuture<T> result, T value, Throwable failure) {
+    try {
+      if (failure != null) {
+        rollBack(transaction, failure);
+      } else if (result.isDone()) {
+        rollBack(transaction, new CancellationException());
+      } else {
+        commit(transaction);
+      }
+      Futures.complete(result, value, failure);
+    } catch (RuntimeException endingFailed) {
+      if (!result.completeExceptionally(endingFailed)) {
+        LOG.error(
+            "The cancelled transaction {} did not end cleanly", transaction.xid(), endingFailed);
+      }
+    }
+  }
+
+  private void commit(Transaction transaction) {
+    transaction.seal();
+    release(transaction);
+  }
+
+  /** Returns if the changes are undone, for the caller to throw the failure that began it. */
+  private void rollBack(Transaction transaction, Throwable failure) {
+    List<Transaction.Undo> steps = transaction.seal();
+    // An interrupt may be what began the rollback, and must not break the undo steps as well.
+    boolean wasInterrupted = Thread.interrupted();
+    try {
+      if (!steps.isEmpty()) {
+        mark(transaction);
+        undo(transaction, steps);
+      }
+      release(transaction);
+    } catch (RollbackFailedException notUndone) {
+      notUndone.addSuppressed(failure);
+      throw notUndone;
+    } catch (RowlockException notReleased) {
+      // The work may have thrown the very loss that the release reports.
+      if (notReleased != failure) {
+        failure.addSuppressed(notReleased);
+      }
+    } finally {
+      if (wasInterrupted) {
+        Thread.currentThread().interrupt();
+      }
+    }
+  }
+
+  private void mark(Transaction transaction) {
+    String xid = transaction.xid();
+    transaction.keeper().ending();
+    try {
+      Futures.join(cluster.call(Operations.markRollbacking(xid)));
+      transaction.keeper().marked();
+    } catch (ClosedException lost) {
+      finish(transaction);
+      throw new RollbackFailedException(
+          xid
+              + " was not undone, because its rows were lost and may have new holders: "
+              + lost.getMessage(),
+          lost);
+    } catch (RowlockException failure) {
+      // Until the mark is confirmed, a lease could lapse under changes that were never undone.
+      finishInBackground(transaction, Operations.markRollbacking(xid));
+      throw stillHeld(xid, "it could not be marked rollbacking", failure);
+    }
+  }
+
+  private void undo(Transaction transaction, List<Transaction.Undo> steps) {
+    try {
+      for (Transaction.Undo step : steps) {
+        step.run();
+      }
+    } catch (Throwable failure) {
+      finish(transaction);
+      throw stillHeld(transaction.xid(), "an undo step failed", failure);
+    }
+  }
+
+  /** Throws {@link LocksLostException} if the rows were not held to the end. */
+  private void release(Transaction transaction) {
+    Keeper keeper = transaction.keeper();
+    Operation<Long> release = Operations.releaseAndClose(transaction.xid());
+    // A lease that runs out during a slow release was still good for all of the work.
+    boolean wasLost = transaction.isLost();
+    keeper.ending();
+    try {
+      long released = Futures.join(cluster.call(release));
+      // Nothing is freed after a loss, but also by the repeat of a release whose answer was lost.
+      if (released == 0 && keeper.wasGranted() && !wasLost) {
+        wasLost = wasTaken(keeper);
+      }
+      finish(transaction);
+    } catch (RowlockException failure) {
+      if (!failure.isOutage()) {
+        finish(transaction);
+        throw failure;
+      }
+      finishInBackground(transaction, release);
+    }
+    if (wasLost) {
+      throw keeper.lost.join();
+    }
+  }
+
+  private static boolean wasTaken(Keeper keeper) {
+    Throwable refusal = keeper.askWhatClosedIt().handle((remaining, why) -> why).join();
+    boolean wasTaken = Keeper.meansTaken(refusal);
+    if (wasTaken) {
+      keeper.lose(refusal);
+    }
+    return wasTaken;
+  }
+
+  private void finishInBackground(Transaction transaction, Operation<?> last) {
+    LOG.warn(
+        "The end of {} is not confirmed, and is repeated in the background", transaction.xid());
+    cluster
+        .insist(last)
+        .whenComplete(
+            (answer, failure) -> {
+              if (failure != null) {
+                LOG.error("{} may still hold rows: {}", transaction.xid(), failure.getMessage());
+              }
+              finish(transaction);
+            });
+  }
+
+  private void finish(Transaction transaction) {
+    transaction.keeper().stop();
+    synchronized (this) {
+      unfinished.remove(transaction);
+      notifyAll();
+    }
+  }
+
+  private static RollbackFailedException stillHeld(String xid, String why, Throwable cause) {
+    return new RollbackFailedException(
+        "the rows of "
+            + xid
+            + " stay held, because "
+            + why
+            + " ("
+            + cause
+            + "); finish its undo, and then release it",
+        cause);
+  }
+}

@@ -1,0 +1,156 @@
+package rowlock;
+
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Objects;
+import java.util.Set;
+import java.util.UUID;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
+
+/**
+ * The locks of one xid, inside {@link RowlockClient#transaction} or {@link
+ * AsyncRowlockClient#transaction}. Several threads may use it at once.
+ */
+public final class Transaction {
+  private final String xid = UUID.randomUUID().toString();
+  private final Cluster cluster;
+  private final TransactionOptions options;
+  private final Keeper keeper;
+
+  private final List<Undo> undoSteps = new ArrayList<>();
+  private final Set<CompletableFuture<Grant>> acquires = ConcurrentHashMap.newKeySet();
+  private long lastBranchId;
+  private boolean takesRows = true;
+  private boolean takesUndoSteps = true;
+
+  /**
+   * What runs inside a scoped transaction.
+   *
+   * @param <T> its result
+   * @param <E> the checked exception that it may throw
+   */
+  @FunctionalInterface
+  public interface Work<T, E extends Exception> {
+    /** Takes rows and changes them. Returning commits, and throwing rolls back. */
+    T run(Transaction transaction) throws E;
+  }
+
+  /** One step of a rollback. It may block. */
+  @FunctionalInterface
+  public interface Undo {
+    /** Takes one change back, while its rows are still held. */
+    void run() throws Exception;
+  }
+
+  Transaction(Cluster cluster, TransactionOptions options) {
+    this.cluster = cluster;
+    this.options = options;
+    this.keeper = new Keeper(cluster, xid, options.lease);
+  }
+
+  /** Returns the xid that the client made up. */
+  public String xid() {
+    return xid;
+  }
+
+  /** Takes rows as a new branch, or throws {@link ConflictException} at once. */
+  public Grant acquire(String resourceId, Rows rows) {
+    return acquire(resourceId, rows, Duration.ZERO);
+  }
+
+  /** Takes rows as a new branch, and queues for them for up to {@code wait}. */
+  public Grant acquire(String resourceId, Rows rows, Duration wait) {
+    return Futures.await(take(resourceId, rows, wait));
+  }
+
+  /** Does {@link #acquire(String, Rows)} without blocking. */
+  public CompletableFuture<Grant> acquireAsync(String resourceId, Rows rows) {
+    return acquireAsync(resourceId, rows, Duration.ZERO);
+  }
+
+  /** Does {@link #acquire(String, Rows, Duration)} without blocking. Cancelling withdraws it. */
+  public CompletableFuture<Grant> acquireAsync(String resourceId, Rows rows, Duration wait) {
+    return cluster.threads.publish(take(resourceId, rows, wait));
+  }
+
+  /** Registers a step to run if the transaction fails. Steps run last first. */
+  public synchronized void onRollback(Undo step) {
+    if (!takesUndoSteps) {
+      throw new IllegalStateException("the transaction " + xid + " has ended");
+    }
+    undoSteps.add(Objects.requireNonNull(step, "step"));
+  }
+
+  /**
+   * Returns a stage that completes when the rows are lost, or can no longer be known to be held.
+   * Under a lease, that is before it can have lapsed. Stop writing then.
+   */
+  public CompletionStage<LocksLostException> lost() {
+    return keeper.lost.thenApplyAsync(Function.identity(), cluster.threads.workers);
+  }
+
+  /** Returns whether the rows are lost, in the sense of {@link #lost}. */
+  public boolean isLost() {
+    return keeper.lost.isDone();
+  }
+
+  Keeper keeper() {
+    return keeper;
+  }
+
+  /** Withdraws the acquires that are under way, and cancels any later ones. */
+  void stopAcquiring() {
+    synchronized (this) {
+      takesRows = false;
+    }
+    acquires.forEach(acquire -> acquire.cancel(false));
+  }
+
+  /** Ends the work's part, and returns the undo steps in the order in which they must run. */
+  List<Undo> seal() {
+    stopAcquiring();
+    synchronized (this) {
+      takesUndoSteps = false;
+      List<Undo> lastFirst = new ArrayList<>(undoSteps);
+      Collections.reverse(lastFirst);
+      return lastFirst;
+    }
+  }
+
+  private CompletableFuture<Grant> take(String resourceId, Rows rows, Duration wait) {
+    CompletableFuture<Grant> result = new CompletableFuture<>();
+    Acquire request;
+    synchronized (this) {
+      if (!takesRows) {
+        throw new CancellationException("the transaction " + xid + " has ended, or was cancelled");
+      }
+      request = options.applyTo(Acquire.of(xid, ++lastBranchId, resourceId, rows).withWait(wait));
+      acquires.add(result);
+    }
+    long asked = System.nanoTime();
+    CompletableFuture<Grant> call = cluster.call(request.operation());
+    call.thenCompose(grant -> keep(grant, asked))
+        .whenComplete((grant, failure) -> Futures.complete(result, grant, failure));
+    result.whenComplete(
+        (grant, failure) -> {
+          acquires.remove(result);
+          if (failure != null) {
+            call.cancel(false);
+          }
+        });
+    return result;
+  }
+
+  private CompletableFuture<Grant> keep(Grant grant, long asked) {
+    if (!grant.fence().isPresent()) {
+      return CompletableFuture.completedFuture(grant);
+    }
+    return keeper.granted(asked).thenApply(started -> grant);
+  }
+}

@@ -1,0 +1,45 @@
+package rowlock;
+
+import java.time.Duration;
+
+/** The immutable settings of a scoped transaction, which hold for each of its acquires. */
+public final class TransactionOptions {
+  private static final TransactionOptions DEFAULTS = new TransactionOptions(null, null, true);
+
+  /** Null for none. */
+  final Duration lease;
+
+  private final String owner;
+  private final boolean autoCommit;
+
+  private TransactionOptions(Duration lease, String owner, boolean autoCommit) {
+    this.lease = lease;
+    this.owner = owner;
+    this.autoCommit = autoCommit;
+  }
+
+  /** Returns the options with no lease and no owner. */
+  public static TransactionOptions defaults() {
+    return DEFAULTS;
+  }
+
+  /** Puts the rows under a lease, which the client renews. They lapse if the process dies. */
+  public TransactionOptions withLease(Duration lease) {
+    return new TransactionOptions(Durations.positive(lease, "lease"), owner, autoCommit);
+  }
+
+  /** Names the holder in listings and in others' refusals. */
+  public TransactionOptions withOwner(String owner) {
+    return new TransactionOptions(lease, owner, autoCommit);
+  }
+
+  /** Give false if rows are acquired from inside local transactions that have locked them. */
+  public TransactionOptions withAutoCommit(boolean autoCommit) {
+    return new TransactionOptions(lease, owner, autoCommit);
+  }
+
+  Acquire applyTo(Acquire request) {
+    Acquire named = request.withOwner(owner).withAutoCommit(autoCommit);
+    return lease == null ? named : named.withLease(lease);
+  }
+}

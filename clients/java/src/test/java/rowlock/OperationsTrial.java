@@ -1,0 +1,261 @@
+package rowlock;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.time.Instant;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.stream.Collectors;
+import java.util.stream.LongStream;
+import java.util.stream.Stream;
+import okhttp3.HttpUrl;
+import okhttp3.tls.HeldCertificate;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
+import rowlock.testing.Await;
+import rowlock.testing.Database;
+import rowlock.testing.RowlockServer;
+
+/** Every operation and refusal, against a real server. */
+@Timeout(120)
+class OperationsTrial {
+  private static final Duration LONG = Duration.ofSeconds(50);
+  private static final Rows ROW = Rows.of("stock", 7);
+
+  @AutoClose private final Database database = Database.inPostgres();
+  private final RowlockServer server = new RowlockServer(database, "--max-rows", "2000");
+  private final RowlockClient client = connect(RowlockServer.ADMIN_TOKEN + "\n");
+
+  @AfterEach
+  void stop() {
+    client.close();
+    server.close();
+  }
+
+  private RowlockClient connect(String token) {
+    return RowlockClient.builder(server.url()).token(token).build();
+  }
+
+  private static Acquire take(String xid, Rows rows) {
+    return Acquire.of(xid, 1, "shop", rows);
+  }
+
+  private void awaitWaiters(int count) {
+    Await.until(count + " wait", () -> client.listWaits().size() == count);
+  }
+
+  @Test
+  void rowsAreTakenListedAndReleased() {
+    String xid = "ann \"\\ & 安";
+    Rows rows = Rows.of("orders", "a,b;c", "").and("stock", Long.MAX_VALUE);
+    Acquire request = Acquire.of(xid, Long.MAX_VALUE, "shop", rows);
+    assertTrue(
+        client
+            .acquire(request.withOwner("checkout").withTransactionId(9).withLease(LONG))
+            .fence()
+            .isPresent());
+    assertFalse(client.acquire(take(xid, Rows.ofLockKey(""))).fence().isPresent());
+    assertTrue(client.check(Check.of("shop", rows).withXid(xid)).isLockable());
+    assertEquals(3, client.check(Check.of("shop", rows)).holders().size());
+    assertTrue(client.renew(xid, LONG).compareTo(Duration.ZERO) > 0);
+
+    Filter mine =
+        Filter.all()
+            .withXid(xid)
+            .withOwner("checkout")
+            .withBranchId(Long.MAX_VALUE)
+            .withTransactionId(9)
+            .withResourceId("shop")
+            .withRollbacking(false)
+            .withMinimumAge(Duration.ZERO)
+            .withLimit(2);
+    Lock last = client.listLocks(mine.after(client.listLocks(mine).next().get())).items().get(0);
+    assertEquals("shop^^^stock^^^" + Long.MAX_VALUE, last.rowKey());
+    assertEquals(Long.MAX_VALUE, last.branchId());
+    assertEquals(9, last.transactionId().getAsLong());
+    assertTrue(last.since().isAfter(Instant.EPOCH));
+    TransactionSummary summary = client.listTransactions(Filter.all()).items().get(0);
+    assertEquals(3, summary.rows());
+    assertTrue(summary.lease().isPresent());
+    assertEquals(
+        1, client.listLocks(Filter.all().withTable("orders").withPk("a,b;c")).items().size());
+
+    assertEquals(1, client.releaseRows(xid, "shop", Rows.of("orders", "a,b;c")));
+    assertEquals(2, client.releaseBranch(xid, Long.MAX_VALUE));
+    client.acquire(take(xid, Rows.ofLockKey("orders:1,2")));
+    assertEquals(2, client.releaseTransaction(xid));
+    client.acquire(take(xid, ROW));
+    assertEquals(1, client.forceRelease(xid, "its host is gone"));
+    AuditEntry entry = client.listAudit(Filter.all().withXid(xid)).items().get(0);
+    assertEquals("its host is gone", entry.reason());
+    assertEquals(Collections.singletonList("shop^^^stock^^^7"), entry.rowKeys());
+  }
+
+  @Test
+  void eachRefusalHasItsType() {
+    client.acquire(take("ann", ROW).withOwner("checkout"));
+    Lock holder =
+        assertThrows(ConflictException.class, () -> client.acquire(take("bob", ROW)))
+            .holders()
+            .get(0);
+    assertEquals("checkout", holder.owner().get());
+    assertThrows(NoLeaseException.class, () -> client.renew("ann", LONG));
+
+    client.markRollbacking("ann");
+    Acquire local = take("bob", ROW).withApplicationData("{\"autoCommit\":false}");
+    assertTrue(
+        assertThrows(FailFastException.class, () -> client.acquire(local))
+            .holders()
+            .get(0)
+            .isRollbacking());
+    client.releaseAndClose("ann");
+    assertEquals(
+        "rollbacking",
+        assertThrows(ClosedException.class, () -> client.acquire(take("ann", ROW))).reason());
+
+    assertEquals(
+        "xid", assertThrows(InvalidException.class, () -> client.acquire(take("", ROW))).field());
+    Acquire tooMany = take("bob", Rows.of("stock", LongStream.range(0, 2001).toArray()));
+    assertEquals(
+        2000, assertThrows(TooLargeException.class, () -> client.acquire(tooMany)).limit());
+    try (RowlockClient stranger = connect(null);
+        RowlockClient reader = connect(RowlockServer.READ_TOKEN)) {
+      assertThrows(UnauthorizedException.class, stranger::listWaits);
+      assertThrows(ForbiddenException.class, () -> reader.releaseAndClose("ann"));
+    }
+  }
+
+  @Test
+  void waitsEndInDeadlockGrantOrCancellation() {
+    Rows other = Rows.of("stock", 8);
+    client.acquire(take("ann", ROW));
+    client.acquire(take("bob", other));
+    final CompletableFuture<Grant> ann = client.async().acquire(take("ann", other).withWait(LONG));
+    final CompletableFuture<Grant> cy = client.async().acquire(take("cy", ROW).withWait(LONG));
+    awaitWaiters(2);
+
+    DeadlockException deadlock =
+        assertThrows(
+            DeadlockException.class, () -> client.acquire(take("bob", ROW).withWait(LONG)));
+    assertEquals("bob waits for stock:7 in shop, held by ann", deadlock.cycle().get(0).toString());
+    client.releaseTransaction("bob");
+    assertTrue(ann.join().fence().isPresent());
+    client.releaseTransaction("cy");
+    ScriptedServer.failure(CancelledException.class, cy);
+  }
+
+  @Test
+  void cancellingOrInterruptingWithdrawsTheWaiter() throws Exception {
+    client.acquire(take("ann", ROW));
+    CompletableFuture<Grant> bob = client.async().acquire(take("bob", ROW).withWait(LONG));
+    awaitWaiters(1);
+    bob.cancel(false);
+    awaitWaiters(0);
+
+    AtomicBoolean stayedInterrupted = new AtomicBoolean();
+    Thread cy =
+        new Thread(
+            () -> {
+              assertThrows(
+                  CancellationException.class,
+                  () -> client.acquire(take("cy", ROW).withWait(LONG)));
+              stayedInterrupted.set(Thread.interrupted());
+            });
+    cy.start();
+    awaitWaiters(1);
+    cy.interrupt();
+    cy.join();
+    assertTrue(stayedInterrupted.get());
+    awaitWaiters(0);
+    client.releaseAndClose("ann");
+    assertTrue(client.check(Check.of("shop", ROW)).isLockable());
+  }
+
+  @Test
+  void eachOfManyCallersGetsItsOwnAnswer() {
+    client.acquire(take("holder", Rows.of("stock", "held")));
+    List<CompletableFuture<Grant>> grants = new ArrayList<>();
+    for (int number = 0; number < 600; number++) {
+      String xid = number % 3 == 0 ? "nul\0" : "x" + number;
+      grants.add(
+          client
+              .async()
+              .acquire(take(xid, Rows.of("stock", number % 3 == 1 ? "held" : "" + number))));
+    }
+    for (int number = 0; number < 600; number += 3) {
+      ScriptedServer.failure(InvalidException.class, grants.get(number));
+      ScriptedServer.failure(ConflictException.class, grants.get(number + 1));
+      assertTrue(grants.get(number + 2).join().fence().isPresent());
+    }
+    assertEquals(201, client.listLocks(Filter.all().withLimit(1000)).items().size());
+  }
+
+  @Test
+  void serverTakesEveryKindOfRequestInOneBatch() {
+    client.acquire(take("leased", Rows.of("jobs", 1)).withLease(LONG));
+    List<Attempt> attempts =
+        Stream.<Operation<?>>of(
+                take("ann", ROW).operation(),
+                Check.of("shop", Rows.of("stock", 8)).operation(),
+                Operations.releaseBranch("bob", 1),
+                Operations.releaseAndClose("cy"),
+                Operations.releaseRows("di", "shop", ROW),
+                Operations.markRollbacking("ed"),
+                Operations.renew("leased", LONG))
+            .map(operation -> new Attempt(operation, 0))
+            .collect(Collectors.toList());
+    Threads threads = new Threads();
+    Server direct =
+        new Server(
+            HttpUrl.get(server.url()),
+            new Http(threads, LONG, RowlockServer.LOCK_TOKEN, null),
+            threads);
+    direct.sendTogether(attempts);
+    attempts.forEach(attempt -> attempt.operation.reader.apply(attempt.answer.join()));
+    assertTrue(direct.takesBatches(), "the server has no batch route");
+  }
+
+  @Test
+  void tlsTrustsOnlyTheGivenCertificates(@TempDir Path folder) throws IOException {
+    HeldCertificate ca = new HeldCertificate.Builder().certificateAuthority(0).build();
+    HeldCertificate own =
+        new HeldCertificate.Builder()
+            .rsa2048()
+            .signedBy(ca)
+            .addSubjectAlternativeName("127.0.0.1")
+            .build();
+    Path trusted = write(folder, "ca.pem", ca.certificatePem().replace("\n", "\r\n"));
+    String cert = write(folder, "cert.pem", own.certificatePem()).toString();
+    String key = write(folder, "key.pem", own.privateKeyPkcs8Pem()).toString();
+    try (RowlockServer secure = new RowlockServer(database, "--tls-cert", cert, "--tls-key", key)) {
+      RowlockClient.Builder builder =
+          RowlockClient.builder(secure.url()).token(RowlockServer.LOCK_TOKEN);
+      try (RowlockClient wary = builder.deadline(Duration.ofSeconds(4)).build();
+          RowlockClient trusting = builder.deadline(LONG).caCert(trusted).build()) {
+        assertTrue(trusting.acquire(take("ann", ROW)).fence().isPresent());
+        Exception refused =
+            assertThrows(UnavailableException.class, () -> wary.releaseAndClose("ann"));
+        assertTrue(refused.getMessage().contains("SSLHandshakeException"), refused.getMessage());
+      }
+    }
+  }
+
+  private static Path write(Path folder, String name, String text) throws IOException {
+    return Files.write(folder.resolve(name), text.getBytes(StandardCharsets.UTF_8));
+  }
+}

@@ -1,0 +1,138 @@
+package rowlock;
+
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import java.time.Duration;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import rowlock.testing.Await;
+import rowlock.testing.Program;
+
+/** What is repeated, where, and what the caller hears in the end. */
+@Timeout(90)
+class RepeatTest {
+  private static final Acquire ACQUIRE = Acquire.of("ann", 1, "shop", Rows.of("stock", 7));
+  private static final Duration LONG = Duration.ofMinutes(1);
+
+  @AutoClose private final ScriptedServer first = new ScriptedServer();
+  @AutoClose private final ScriptedServer second = new ScriptedServer();
+  @AutoClose private RowlockClient client = both().attemptTimeout(LONG).build();
+
+  private RowlockClient.Builder both() {
+    return RowlockClient.builder(" " + first.url() + "/ ,\n" + second.url() + ",");
+  }
+
+  @ParameterizedTest
+  @CsvSource(
+      delimiter = '|',
+      quoteCharacter = '"',
+      value = {
+        "503 | {'error': 'unavailable', 'message': ''}",
+        "504 | {'error': 'outcome_unknown', 'message': ''}",
+        "429 | {'error': 'overloaded', 'message': ''}",
+        "408 | {'error': 'too_slow', 'message': ''}",
+        "502 | <h1>Bad Gateway</h1>",
+        "502 | {'error': 'upstream'}",
+        "200 | {'status': 'a proxy is well'}",
+        "200 | {'fence': "
+      })
+  void anOutageMovesTheClientToTheNextServerForGood(int status, String body) throws Exception {
+    CompletableFuture<Grant> grant = client.async().acquire(ACQUIRE);
+    first.next().answer(status, body);
+    second.next("/v1/acquire").answer(200, ScriptedServer.GRANT);
+    assertEquals(7, grant.get().fence().getAsLong());
+
+    CompletableFuture<Long> released = client.async().releaseAndClose("ann");
+    second
+        .next("/v1/release/transaction")
+        .answer(200, "{'released': 1, 'from_a_newer_server': []}");
+    assertEquals(1, released.get());
+  }
+
+  @Test
+  void refusalAfterAnUnknownOutcomeIsReportedAsItself() throws Exception {
+    CompletableFuture<Grant> grant = client.async().acquire(ACQUIRE);
+    first.next().end();
+    second.next().refuse(409, "conflict");
+    assertTrue(ScriptedServer.failure(ConflictException.class, grant).isRetryable());
+  }
+
+  @Test
+  void refusalFromNewerServerKeepsItsCode() throws Exception {
+    CompletableFuture<Grant> grant = client.async().acquire(ACQUIRE);
+    first.next().answer(409, "{'error': 'frozen', 'message': 'wait for spring', 'until': 3}");
+    RowlockException refusal = ScriptedServer.failure(RowlockException.class, grant);
+    assertEquals("frozen", refusal.code());
+    assertEquals("wait for spring", refusal.getMessage());
+    assertFalse(refusal.isRetryable());
+    assertTrue(second.isIdle());
+  }
+
+  @Test
+  void silentServerIsLeftOnlyAfterTheWait() throws Exception {
+    client = both().attemptTimeout(Duration.ofMillis(200)).build();
+    long began = System.nanoTime();
+    client.async().acquire(ACQUIRE.withWait(Duration.ofMillis(500)));
+    assertFalse(second.next().body.has("wait_ms"), "nothing is left of the wait");
+    assertTrue(System.nanoTime() - began >= TimeUnit.MILLISECONDS.toNanos(700));
+  }
+
+  @Test
+  void repeatWaitsForWhatIsLeft() throws Exception {
+    client.async().acquire(ACQUIRE.withWait(LONG));
+    ScriptedServer.Visit waiting = first.next();
+    Await.sleep(100);
+    waiting.end();
+    long left = second.next().body.get("wait_ms").getAsLong();
+    assertTrue(left > 0 && left <= LONG.toMillis() - 100, left + " ms");
+  }
+
+  @Test
+  void writeThatMayHaveArrivedIsNeverCalledUnavailable() throws Exception {
+    client = RowlockClient.builder(first.url()).deadline(Duration.ofSeconds(2)).build();
+    final CompletableFuture<Grant> write = client.async().acquire(ACQUIRE);
+    first.next();
+    final CompletableFuture<Lockable> read =
+        client.async().check(Check.of("shop", Rows.of("stock", 7)));
+    first.next();
+    first.close();
+    ScriptedServer.failure(OutcomeUnknownException.class, write);
+    ScriptedServer.failure(UnavailableException.class, read);
+  }
+
+  @Test
+  void writeThatNeverLeftIsUnavailable() {
+    String nobody = "http://127.0.0.1:" + Program.freePort();
+    client = RowlockClient.builder(nobody).deadline(Duration.ofSeconds(2)).build();
+    Exception failure = assertThrows(UnavailableException.class, () -> client.acquire(ACQUIRE));
+    assertTrue(failure.getMessage().contains(nobody), failure.getMessage());
+  }
+
+  @Test
+  void closingFailsWhatIsUnderWayAndWhatFollows() throws Exception {
+    CompletableFuture<Grant> grant = client.async().acquire(ACQUIRE);
+    first.next();
+    client.close();
+    ScriptedServer.failure(OutcomeUnknownException.class, grant);
+    assertEquals(
+        "client_closed",
+        assertThrows(RowlockException.class, () -> client.acquire(ACQUIRE)).code());
+  }
+
+  @Test
+  void callbackThatBlocksHoldsUpNoOtherCall() throws Exception {
+    CompletableFuture<Long> both =
+        client.async().acquire(ACQUIRE).thenApply(grant -> client.releaseAndClose("ann"));
+    first.next().answer(200, ScriptedServer.GRANT);
+    first.next().answer(200, "{'released': 1}");
+    assertEquals(1, both.get());
+  }
+}

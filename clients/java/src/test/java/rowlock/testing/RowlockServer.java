@@ -1,0 +1,106 @@
+package rowlock.testing;
+
+import java.nio.file.Path;
+import java.nio.file.Paths;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ThreadLocalRandom;
+
+/** A real {@code rowlock serve} on loopback, from the binary of ROWLOCK_TEST_BINARY. */
+public final class RowlockServer implements AutoCloseable {
+  /** The secret of a token with the read role. */
+  public static final String READ_TOKEN = "read-secret-0123456789";
+
+  /** The secret of a token with the lock role. */
+  public static final String LOCK_TOKEN = "lock-secret-0123456789";
+
+  /** The secret of a token with the admin role. */
+  public static final String ADMIN_TOKEN = "admin-secret-0123456789";
+
+  private final Path folder = Program.newFolder("rowlock");
+  private final Database database;
+  private final List<String> arguments = new ArrayList<>();
+  private Program program;
+  private String url;
+
+  /** Starts one with these further flags. */
+  public RowlockServer(Database database, String... flags) {
+    this.database = database;
+    Collections.addAll(arguments, "serve", "--listen", "127.0.0.1:" + Program.freePort());
+    Collections.addAll(arguments, flags);
+    start();
+  }
+
+  /** Runs {@code rowlock migrate}, which adopts Seata's table. */
+  public static void adopt(Database database) {
+    Program migrate =
+        rowlock(Program.newFolder("migrate"), database, Collections.singletonList("migrate"));
+    if (migrate.awaitExit() != 0) {
+      throw new AssertionError(migrate.output());
+    }
+  }
+
+  /** Returns the seed of ROWLOCK_TEST_SEED, or a new one, and prints it. */
+  public static long seed() {
+    String given = System.getenv("ROWLOCK_TEST_SEED");
+    long seed =
+        given == null
+            ? ThreadLocalRandom.current().nextInt(1_000_000)
+            : Long.parseUnsignedLong(given);
+    System.out.println("ROWLOCK_TEST_SEED=" + Long.toUnsignedString(seed));
+    return seed;
+  }
+
+  /** Returns its URL, which stays the same over restarts. */
+  public String url() {
+    return url;
+  }
+
+  /** Starts it again after a kill, and waits until it serves. */
+  public void start() {
+    program = rowlock(folder, database, arguments);
+    url = program.awaitLine("listening on ");
+  }
+
+  /** Sends it SIGKILL. */
+  public void kill() {
+    program.close();
+  }
+
+  /** Sends it SIGSTOP. */
+  public void pause() {
+    program.signal("STOP");
+  }
+
+  /** Sends it SIGCONT. */
+  public void resume() {
+    program.signal("CONT");
+  }
+
+  /** Sends it SIGTERM, and waits until it has ended. */
+  public void stop() {
+    program.signal("TERM");
+    program.awaitExit();
+  }
+
+  @Override
+  public void close() {
+    kill();
+  }
+
+  private static Program rowlock(Path folder, Database database, List<String> arguments) {
+    String binary =
+        System.getenv().getOrDefault("ROWLOCK_TEST_BINARY", "../../target/debug/rowlock");
+    List<String> command = new ArrayList<>(arguments);
+    command.add(0, Paths.get(binary).toAbsolutePath().toString());
+    Map<String, String> variables = new HashMap<>();
+    variables.put("ROWLOCK_DATABASE_URL", database.url());
+    variables.put(
+        "ROWLOCK_TOKENS",
+        String.join(",", "r:read:" + READ_TOKEN, "l:lock:" + LOCK_TOKEN, "a:admin:" + ADMIN_TOKEN));
+    return new Program(folder, variables, command);
+  }
+}
