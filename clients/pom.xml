@@ -1,0 +1,15 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Builds both Java packages at once. It is not their parent, so each can be installed alone. -->
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+
+  <groupId>rowlock</groupId>
+  <artifactId>rowlock-modules</artifactId>
+  <version>0.1.0</version>
+  <packaging>pom</packaging>
+
+  <modules>
+    <module>java</module>
+    <module>seata</module>
+  </modules>
+</project>

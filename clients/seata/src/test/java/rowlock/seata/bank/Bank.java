@@ -1,0 +1,86 @@
+package rowlock.seata.bank;
+
+import com.google.gson.Gson;
+import com.zaxxer.hikari.HikariDataSource;
+import io.seata.rm.RMClient;
+import io.seata.rm.datasource.DataSourceProxy;
+import io.seata.tm.TMClient;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.sql.SQLException;
+import java.util.Random;
+import javax.sql.DataSource;
+
+/**
+ * An application on Seata's own client, which knows nothing of rowlock.
+ *
+ * <p>That client is one to a JVM, so the bank is a program of its own. It takes a command a line,
+ * and answers the nth with a line that starts with "reply n: ".
+ */
+public final class Bank {
+  /** The name that Seata knows the application by. */
+  public static final String NAME = "bank";
+
+  /** How many accounts there are, numbered from 0. */
+  public static final int ACCOUNTS = 10_000;
+
+  /** What each account starts with. */
+  public static final long OPENING_BALANCE = 1_000_000;
+
+  static final int TELLERS = 16;
+
+  private final HikariDataSource pool = new HikariDataSource();
+  private final Outcomes outcomes = new Outcomes();
+  private final Random seeds = new Random(Long.getLong("bank.seed"));
+  private final DataSource proxy;
+  private Run run;
+
+  private Bank() {
+    pool.setJdbcUrl(System.getenv("BANK_URL"));
+    pool.setUsername(System.getenv("BANK_USER"));
+    pool.setPassword(System.getenv("BANK_PASSWORD"));
+    // An undo needs a connection while every teller may be holding one.
+    pool.setMaximumPoolSize(TELLERS + 2);
+    TMClient.init(NAME, NAME);
+    RMClient.init(NAME, NAME);
+    proxy = new DataSourceProxy(pool);
+  }
+
+  /** Serves commands until its input ends. */
+  public static void main(String[] args) {
+    try {
+      Bank bank = new Bank();
+      BufferedReader input =
+          new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+      int number = 0;
+      for (String line = input.readLine(); line != null; line = input.readLine()) {
+        number++;
+        System.out.println("reply " + number + ": " + bank.handle(line.split(" ")));
+      }
+    } catch (Throwable failure) {
+      failure.printStackTrace();
+    }
+    // Seata's threads would keep the JVM alive.
+    System.exit(0);
+  }
+
+  private String handle(String... command) throws InterruptedException, SQLException {
+    switch (command[0]) {
+      case "start":
+        run = new Run(proxy, outcomes, Load.valueOf(command[1]), Boolean.parseBoolean(command[2]));
+        run.start(seeds);
+        return run.report();
+      case "tally":
+        return run.report();
+      case "stop":
+        run.stop();
+        return run.report();
+      case "audit":
+        outcomes.awaitSettled();
+        return new Gson().toJson(Audit.of(pool, outcomes));
+      default:
+        throw new IllegalArgumentException("no such command: " + command[0]);
+    }
+  }
+}

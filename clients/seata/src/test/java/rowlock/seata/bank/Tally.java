@@ -1,0 +1,42 @@
+package rowlock.seata.bank;
+
+/** How the transfers of one run ended. */
+public final class Tally {
+  /** Committed. */
+  public int committed;
+
+  /** Rolled back on purpose, after both accounts had been changed. */
+  public int declined;
+
+  /** Left open on purpose, for Seata's timeout to roll back. */
+  public int abandoned;
+
+  /** Rolled back because another transfer held an account. */
+  public int lockedOut;
+
+  /** Met any other error, or a rollback that Seata did not carry out. */
+  public int failed;
+
+  /** The first such error. */
+  public String firstFailure;
+
+  /** The length of the run. */
+  public double seconds;
+
+  /** Returns the rate of committed transfers. */
+  public double perSecond() {
+    return committed / seconds;
+  }
+
+  @Override
+  public String toString() {
+    return String.format(
+        "%d committed, %d declined, %d timed out, %d locked out, %d failed%s",
+        committed,
+        declined,
+        abandoned,
+        lockedOut,
+        failed,
+        failed == 0 ? "" : " (" + firstFailure + ")");
+  }
+}
