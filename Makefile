@@ -11,7 +11,14 @@ SERVER = $(if $(ROWLOCK_DATABASE_URL),,postgres)
 PREVIOUS_RELEASE = 7eca542
 PREVIOUS = $(TARGET)/release-$(PREVIOUS_RELEASE)
 
+# $(call WITH_ROWLOCK,PROFILE) runs a command with a database and with that profile's rowlock.
+BINARY = $(or $(ROWLOCK_TEST_BINARY),$(TARGET)/$(1)/rowlock)
+WITH_ROWLOCK = ROWLOCK_TEST_BINARY="$(BINARY)" "$(BINARY)" with-postgres --
+MAVEN = MAVEN_OPTS="-XX:+UseSerialGC -XX:TieredStopAtLevel=1 $$MAVEN_OPTS" mvn --batch-mode --no-transfer-progress --file clients
+SEATA_PROGRAM = java -cp "target/test-classes:$$(cat target/bank.classpath)"
+
 .PHONY: help demo test test-upgrade test-citus serve soak simulate plots
+.PHONY: demo-seata test-java soak-seata bench-seata
 
 help:
 	@echo 'make demo           move money between two databases, without global locks and with them'
@@ -22,6 +29,11 @@ help:
 	@echo 'make soak           run the fault checker for 20 minutes, or for SECONDS=n'
 	@echo 'make simulate       run the simulation for 10 minutes, or for SECONDS=n'
 	@echo 'make plots          measure and redraw the plots in docs/images'
+	@echo
+	@echo "make demo-seata     run a bank on Seata's own client and server, with the locks in rowlock"
+	@echo "make test-java      lint and test only the Java client and the plug-in for Seata"
+	@echo "make soak-seata     run the plug-in's longer trials, one of them on MariaDB"
+	@echo "make bench-seata    compare the plug-in with Seata's own store, with db sessions or SESSIONS=file"
 
 demo:
 	@scripts/install cc openssl $(SERVER)
@@ -29,10 +41,11 @@ demo:
 	@"$(TARGET)/debug/rowlock" with-postgres -- "$(TARGET)/debug/examples/demo"
 
 test:
-	@scripts/install cc openssl postgres pgbouncer haproxy prometheus redis chromium chromedriver java python curl ps nss_wrapper
+	@scripts/install cc openssl postgres pgbouncer haproxy prometheus redis chromium chromedriver java maven python curl ps nss_wrapper
 	$(CARGO) test --locked --no-run
 	@"$(TARGET)/debug/rowlock" with-postgres -- $(CARGO) test --locked --no-fail-fast
 	@ROWLOCK_TEST_BINARY="$(TARGET)/debug/rowlock" "$(TARGET)/debug/rowlock" with-postgres -- clients/python/check
+	@$(call WITH_ROWLOCK,debug) env $(MAVEN) -Pchecks verify
 
 test-upgrade:
 	@scripts/install cc openssl postgres ps
@@ -70,3 +83,25 @@ plots:
 	@scripts/install cc openssl $(SERVER)
 	$(CARGO) bench --locked --bench plots --no-run
 	"$(TARGET)/release/rowlock" with-postgres -- $(CARGO) bench --locked --bench plots
+
+demo-seata:
+	@scripts/install cc openssl $(SERVER) java maven
+	$(CARGO) build --locked --bin rowlock
+	$(MAVEN) --quiet package -DskipTests
+	@cd clients/seata && $(call WITH_ROWLOCK,debug) $(SEATA_PROGRAM) rowlock.seata.Demo
+
+test-java:
+	@scripts/install cc openssl $(SERVER) java maven
+	$(CARGO) build --locked --bin rowlock
+	@$(call WITH_ROWLOCK,debug) env $(MAVEN) -Pchecks verify
+
+soak-seata:
+	@scripts/install cc openssl $(SERVER) java maven mariadb
+	$(CARGO) build --locked --bin rowlock
+	@$(call WITH_ROWLOCK,debug) env $(MAVEN) -Pchecks verify -Dgroups=long -DexcludedGroups=none
+
+bench-seata:
+	@scripts/install cc openssl $(SERVER) java maven
+	$(CARGO) build --locked --release --bin rowlock
+	$(MAVEN) --quiet package -DskipTests
+	@cd clients/seata && $(call WITH_ROWLOCK,release) $(SEATA_PROGRAM) rowlock.seata.Comparison $(or $(SESSIONS),db)

@@ -10,7 +10,6 @@ mod server;
 mod access;
 mod api;
 mod batch;
-mod clients;
 mod collector;
 mod connections;
 mod console;

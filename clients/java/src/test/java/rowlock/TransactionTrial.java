@@ -299,11 +299,9 @@ class TransactionTrial {
     Path example = Paths.get("example", "Checkout.java").toAbsolutePath();
     String manual =
         new String(Files.readAllBytes(Paths.get("../../docs/java.md")), StandardCharsets.UTF_8);
+    String source = new String(Files.readAllBytes(example), StandardCharsets.UTF_8);
     String shown = manual.split("```java\n")[1].split("```")[0];
-    assertTrue(
-        new String(Files.readAllBytes(example), StandardCharsets.UTF_8)
-            .replaceAll("\\s", "")
-            .contains(shown.replaceAll("\\s", "")));
+    assertTrue(source.replaceAll("\\s", "").contains(shown.replaceAll("\\s", "")));
 
     Map<String, String> variables = new HashMap<>();
     variables.put("ROWLOCK_SERVER", server.url());

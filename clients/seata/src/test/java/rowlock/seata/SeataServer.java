@@ -1,6 +1,5 @@
 package rowlock.seata;
 
-import io.seata.server.lock.LockManager;
 import java.nio.file.Path;
 import java.nio.file.Paths;
 import java.util.ArrayList;
@@ -93,8 +92,8 @@ final class SeataServer implements AutoCloseable {
 
   SeataServer withNoLocks() {
     Jvm.write(
-        folder.resolve("no-locks/META-INF/services/" + LockManager.class.getName()),
-        NoLocks.class.getName());
+        folder.resolve("no-locks/META-INF/services/io.seata.server.lock.LockManager"),
+        "rowlock.seata.NoLocks");
     Collections.addAll(classpath, folder.resolve("no-locks").toString(), Jvm.TEST_CLASSES);
     return this;
   }
