@@ -16,7 +16,7 @@
   <properties>
     <maven.compiler.release>8</maven.compiler.release>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
-    <argLine>-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1</argLine>
+    <argLine>-Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Drowlock.log=OFF</argLine>
     <!-- The last release whose server is on Maven Central. -->
     <seata.version>2.0.0</seata.version>
     <excludedGroups>long</excludedGroups>

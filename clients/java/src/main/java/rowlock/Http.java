@@ -92,7 +92,6 @@ final class Http {
     private final HttpUrl url;
     private final List<Attempt> attempts;
     private final ResponseReader reader;
-    private volatile boolean mayHaveArrived;
 
     Exchange(HttpUrl url, List<Attempt> attempts, ResponseReader reader) {
       this.url = url;
@@ -120,7 +119,9 @@ final class Http {
 
         @Override
         public void writeTo(BufferedSink sink) throws IOException {
-          mayHaveArrived = true;
+          if (!attempts.stream().allMatch(Attempt::markSent)) {
+            throw new IOException("a request was given up while the connection was being made");
+          }
           sink.write(body);
         }
       };
@@ -147,7 +148,7 @@ final class Http {
     private void fail(String message, Exception cause) {
       for (Attempt attempt : attempts) {
         attempt.answer.completeExceptionally(
-            mayHaveArrived
+            attempt.wasSent()
                 ? new OutcomeUnknownException(message, cause)
                 : new UnavailableException(message, cause));
       }

@@ -58,7 +58,12 @@ final class RepeatingCall<T> {
         Durations.min(
             wait.plus(attemptTimeout.multipliedBy(silences + 1L)), Durations.until(deadline));
     Future<?> alarm =
-        cluster.threads.after(patience, () -> next.abandon(new Silence(server, patience)));
+        cluster.threads.after(
+            patience,
+            () ->
+                next.abandon(
+                    new Silence(
+                        next.holdBack() ? "unavailable" : "outcome_unknown", server, patience)));
     next.answer.whenComplete(
         (answer, failure) -> {
           alarm.cancel(false);
@@ -135,8 +140,8 @@ final class RepeatingCall<T> {
   private static final class Silence extends RowlockException {
     private static final long serialVersionUID = 1L;
 
-    Silence(Server server, Duration patience) {
-      super("outcome_unknown", server + " did not answer within " + patience.toMillis() + " ms");
+    Silence(String code, Server server, Duration patience) {
+      super(code, server + " did not answer within " + patience.toMillis() + " ms");
     }
   }
 }

@@ -18,6 +18,7 @@ import org.junit.jupiter.api.Timeout;
 import rowlock.testing.Await;
 import rowlock.testing.Database;
 import rowlock.testing.RowlockServer;
+import rowlock.testing.Seed;
 
 /** Callers take turns on one row while its two servers are killed, paused and restarted. */
 class FailoverTrial {
@@ -34,7 +35,8 @@ class FailoverTrial {
   @Test
   @Timeout(600)
   void noTwoHoldTheRowNobodyFailsAndNothingIsLeft() throws Exception {
-    Random random = new Random(RowlockServer.seed());
+    Seed.print();
+    Random random = new Random(Seed.VALUE);
     ExecutorService threads = Executors.newFixedThreadPool(CALLERS);
     try (Database database = Database.inPostgres();
         RowlockServer one = new RowlockServer(database);

@@ -5,6 +5,9 @@ import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
@@ -114,6 +117,18 @@ class RepeatTest {
     client = RowlockClient.builder(nobody).deadline(Duration.ofSeconds(2)).build();
     Exception failure = assertThrows(UnavailableException.class, () -> client.acquire(ACQUIRE));
     assertTrue(failure.getMessage().contains(nobody), failure.getMessage());
+  }
+
+  @Test
+  void writeThatTimedOutBeforeItLeftIsUnavailable() throws IOException {
+    // Nobody accepts the connection, so the TLS handshake never ends.
+    try (ServerSocket mute = new ServerSocket(0, 50, InetAddress.getByName("127.0.0.1"))) {
+      client =
+          RowlockClient.builder("https://127.0.0.1:" + mute.getLocalPort())
+              .deadline(Duration.ofMillis(500))
+              .build();
+      assertThrows(UnavailableException.class, () -> client.acquire(ACQUIRE));
+    }
   }
 
   @Test

@@ -7,7 +7,6 @@ import java.util.Collections;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.concurrent.ThreadLocalRandom;
 
 /** A real {@code rowlock serve} on loopback, from the binary of ROWLOCK_TEST_BINARY. */
 public final class RowlockServer implements AutoCloseable {
@@ -41,17 +40,6 @@ public final class RowlockServer implements AutoCloseable {
     if (migrate.awaitExit() != 0) {
       throw new AssertionError(migrate.output());
     }
-  }
-
-  /** Returns the seed of ROWLOCK_TEST_SEED, or a new one, and prints it. */
-  public static long seed() {
-    String given = System.getenv("ROWLOCK_TEST_SEED");
-    long seed =
-        given == null
-            ? ThreadLocalRandom.current().nextInt(1_000_000)
-            : Long.parseUnsignedLong(given);
-    System.out.println("ROWLOCK_TEST_SEED=" + Long.toUnsignedString(seed));
-    return seed;
   }
 
   /** Returns its URL, which stays the same over restarts. */

@@ -16,7 +16,7 @@ import rowlock.seata.bank.Tally;
 import rowlock.testing.Await;
 import rowlock.testing.Database;
 import rowlock.testing.Program;
-import rowlock.testing.RowlockServer;
+import rowlock.testing.Seed;
 
 /** Starts the {@link Bank} in a JVM of its own, and gives it commands. */
 final class BankProcess implements AutoCloseable {
@@ -36,7 +36,7 @@ final class BankProcess implements AutoCloseable {
     variables.put("BANK_USER", database.user());
     variables.put("BANK_PASSWORD", database.password());
     Map<String, String> properties = new HashMap<>();
-    properties.put("bank.seed", "" + RowlockServer.seed());
+    properties.put("bank.seed", "" + Seed.VALUE);
     properties.put("seata.log", "ERROR");
     properties.put("config.type", "file");
     properties.put("config.file.name", "file.conf");

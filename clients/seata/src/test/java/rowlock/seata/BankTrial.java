@@ -7,6 +7,7 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import java.util.List;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.BeforeAll;
 import org.junit.jupiter.api.Tag;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
@@ -17,6 +18,7 @@ import rowlock.seata.bank.Tally;
 import rowlock.testing.Await;
 import rowlock.testing.Database;
 import rowlock.testing.RowlockServer;
+import rowlock.testing.Seed;
 
 /** The bank, on Seata's own client and a real Seata server. */
 @Timeout(600)
@@ -25,6 +27,11 @@ class BankTrial {
 
   @AutoClose private final Stage stage = new Stage(Jvm.QUICK);
   private final Database locks = stage.postgres();
+
+  @BeforeAll
+  static void printSeed() {
+    Seed.print();
+  }
 
   @Test
   void withDbSessionsItOutlivesKillsOfRowlockAndOfSeata() {
