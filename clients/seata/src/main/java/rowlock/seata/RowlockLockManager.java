@@ -31,6 +31,8 @@ public abstract class RowlockLockManager extends AbstractLockManager implements 
   /** Seata's own managers have 0, and the highest wins. */
   private static final int RANK = 100;
 
+  private static final long CONFIGURATION_TIMEOUT_MILLIS = 5000;
+
   private LockStore store;
 
   RowlockLockManager() {}
@@ -72,9 +74,7 @@ public abstract class RowlockLockManager extends AbstractLockManager implements 
   @Override
   public void init() {
     try {
-      Settings settings =
-          Settings.read(
-              System.getenv(), name -> ConfigurationFactory.getInstance().getConfig(name, ""));
+      Settings settings = Settings.read(System.getenv(), RowlockLockManager::configured);
       store = LockStore.connect(settings);
       LOG.info("Global locks are kept in rowlock at {}", settings);
     } catch (RuntimeException cause) {
@@ -131,6 +131,12 @@ public abstract class RowlockLockManager extends AbstractLockManager implements 
   protected Locker getLocker(BranchSession branch) {
     throw new UnsupportedOperationException(
         "rowlock's plug-in does not know this release of Seata");
+  }
+
+  /** With getConfig, Seata would watch the key, and log an error each second while it is absent. */
+  private static String configured(String key) {
+    return ConfigurationFactory.getInstance()
+        .getLatestConfig(key, "", CONFIGURATION_TIMEOUT_MILLIS);
   }
 
   /** Seata has parsed the lock key, so each row is spelled exactly as its own store would. */

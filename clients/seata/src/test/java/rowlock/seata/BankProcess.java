@@ -71,7 +71,13 @@ final class BankProcess implements AutoCloseable {
   }
 
   void awaitTally(String what, Predicate<Tally> condition) {
-    Await.until(what, () -> condition.test(tally()));
+    Await.until(
+        what,
+        () -> {
+          // Asking more often would take the processor from the tellers.
+          Await.sleep(100);
+          return condition.test(tally());
+        });
   }
 
   /** Lets the tellers finish the transfers that they have begun. */

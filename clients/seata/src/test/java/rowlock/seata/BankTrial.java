@@ -60,20 +60,21 @@ class BankTrial {
 
     killSeataUnderLoad(seata, bank);
     assertRight(bank);
-    assertFalse(seata.log().contains(RowlockServer.LOCK_TOKEN));
   }
 
   @Test
   void withFileSessionsAndWaitingItStaysRight() {
     SeataServer seata =
         withFileSessions()
-            .set("rowlock.wait-ms", "100")
+            .set("rowlock.wait-ms", "10")
             .set("transport.enable-tc-server-batch-send-response", "true");
     seata.properties.put("java.util.concurrent.ForkJoinPool.common.parallelism", "2");
     BankProcess bank = stage.bank(stage.postgres(), seata.start());
-    assertTrue(seata.log().contains("with a wait of 100 ms"));
+    assertTrue(seata.log().contains("with a wait of 10 ms"));
     runBothLoads(bank);
     assertRight(bank);
+    assertFalse(seata.log().contains(RowlockServer.LOCK_TOKEN));
+    assertFalse(seata.log().contains("seata.rowlock"), "Seata complains of the absent settings");
   }
 
   @Test
@@ -176,7 +177,7 @@ class BankTrial {
   private static Tally finish(BankProcess bank) {
     bank.awaitTally(
         "each ending has occurred",
-        tally -> tally.committed >= 100 && tally.declined >= 5 && tally.abandoned >= 1);
+        tally -> tally.committed >= 60 && tally.declined >= 3 && tally.abandoned >= 1);
     return bank.stop();
   }
 

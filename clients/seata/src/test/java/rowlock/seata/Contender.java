@@ -45,7 +45,7 @@ final class Contender {
     }
     if (locking == Locking.WAITING) {
       seata
-          .set("rowlock.wait-ms", "100")
+          .set("rowlock.wait-ms", "10")
           .set("transport.enable-tc-server-batch-send-response", "true");
     }
     this.bank = stage.bank(stage.postgres(), seata.start());

@@ -116,8 +116,8 @@ final class Run {
     begin(transfer, ABANDONED_TIMEOUT_MILLIS);
     try {
       transfer.debit(database);
-      transfer.credit(database);
       count(() -> tally.abandoned++);
+      transfer.credit(database);
     } catch (SQLException refused) {
       LOG.debug("A conflict or the timeout came first", refused);
     }
