@@ -4,6 +4,7 @@ import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
+import java.util.Arrays;
 import java.util.List;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AutoClose;
@@ -168,7 +169,7 @@ class BankTrial {
   }
 
   private static void runBothLoads(BankProcess bank) {
-    for (Load load : Load.values()) {
+    for (Load load : Arrays.asList(Load.RANDOM, Load.HOT)) {
       bank.start(load);
       assertNoneFailed(finish(bank));
     }

@@ -2,6 +2,7 @@ package rowlock.seata;
 
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.LinkedHashMap;
 import java.util.List;
@@ -12,32 +13,36 @@ import rowlock.seata.bank.Tally;
 
 /** {@code make bench-seata}: whole transfers a second with each way of locking, in turns. */
 public final class Comparison {
-  /** The compilers of two JVMs need about this long on two cores. */
-  private static final Duration WARM_UP = Duration.ofSeconds(60);
+  /** Under HOT, the rate is that of the retry timers which end its deadlocks. */
+  private static final List<Load> LOADS =
+      Arrays.asList(Load.RANDOM, Load.CROWDED, Load.HOT_IN_ORDER);
 
-  private static final Duration ROUND = Duration.ofSeconds(5);
+  private static final Duration WARM_UP = Duration.ofSeconds(10);
+
+  private static final Duration ROUND = Duration.ofSeconds(4);
   private static final int ROUNDS = 5;
 
   private Comparison() {}
 
   /** Takes the mode of Seata's sessions: {@code db} or {@code file}. */
   public static void main(String[] args) {
-    try (Stage stage = new Stage(Jvm.FAST)) {
+    // On two cores, the optimising compiler would take a varying share for many minutes.
+    try (Stage stage = new Stage(Jvm.QUICK)) {
       List<Contender> contenders = new ArrayList<>();
       for (Contender.Locking locking : Contender.Locking.values()) {
         System.out.println("Warming up: " + locking.label);
         contenders.add(warmedUp(new Contender(stage, locking, args[0])));
       }
-      for (Load load : Load.values()) {
+      for (Load load : LOADS) {
         compare(contenders, load, ROUNDS);
       }
     }
   }
 
   static Contender warmedUp(Contender contender) {
-    contender.run(Load.RANDOM, WARM_UP);
-    if (contender.canRun(Load.HOT)) {
-      contender.run(Load.HOT, ROUND);
+    contender.run(Load.CROWDED, WARM_UP);
+    if (contender.canRun(Load.HOT_IN_ORDER)) {
+      contender.run(Load.HOT_IN_ORDER, ROUND);
     }
     return contender;
   }

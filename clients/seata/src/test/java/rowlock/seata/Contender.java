@@ -61,8 +61,8 @@ final class Contender {
     return tally;
   }
 
-  /** Without locks, undos on hot accounts fail, and what is left is no measure of anything. */
+  /** Waiting matters only on hot accounts, where without locks the undos fail. */
   boolean canRun(Load load) {
-    return locking != Locking.NONE || load == Load.RANDOM;
+    return locking != (load == Load.HOT_IN_ORDER ? Locking.NONE : Locking.WAITING);
   }
 }

@@ -21,8 +21,6 @@ final class Jvm {
   static final List<String> QUICK =
       Arrays.asList("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1");
 
-  static final List<String> FAST = Arrays.asList("-Xms1g", "-Xmx1g", "-XX:+UseSerialGC");
-
   static final Path TARGET = Paths.get("target").toAbsolutePath();
   static final String TEST_CLASSES = TARGET.resolve("test-classes").toString();
 

@@ -28,7 +28,7 @@ public final class Bank {
   /** What each account starts with. */
   public static final long OPENING_BALANCE = 1_000_000;
 
-  static final int TELLERS = 16;
+  static final int MOST_TELLERS = 64;
 
   private final HikariDataSource pool = new HikariDataSource();
   private final Outcomes outcomes = new Outcomes();
@@ -41,7 +41,8 @@ public final class Bank {
     pool.setUsername(System.getenv("BANK_USER"));
     pool.setPassword(System.getenv("BANK_PASSWORD"));
     // An undo needs a connection while every teller may be holding one.
-    pool.setMaximumPoolSize(TELLERS + 2);
+    pool.setMaximumPoolSize(MOST_TELLERS + 2);
+    pool.setMinimumIdle(2);
     TMClient.init(NAME, NAME);
     RMClient.init(NAME, NAME);
     proxy = new DataSourceProxy(pool);

@@ -44,7 +44,7 @@ final class Run {
   }
 
   void start(Random seeds) {
-    for (int number = 0; number < Bank.TELLERS; number++) {
+    for (int number = 0; number < load.tellers; number++) {
       Random random = new Random(seeds.nextLong());
       tellers.add(new Thread(() -> work(random)));
     }

@@ -24,8 +24,11 @@ final class Transfer {
 
   Transfer(long id, Load load, Random random) {
     this.id = id;
-    this.payer = random.nextInt(load.accounts);
-    this.payee = (payer + 1 + random.nextInt(load.accounts - 1)) % load.accounts;
+    int one = random.nextInt(load.accounts);
+    int other = (one + 1 + random.nextInt(load.accounts - 1)) % load.accounts;
+    boolean swaps = load == Load.HOT_IN_ORDER && other < one;
+    this.payer = swaps ? other : one;
+    this.payee = swaps ? one : other;
     this.amount = 1 + random.nextInt(100);
     this.readsFirst = random.nextInt(4) == 0;
     this.creditsWithAutoCommit = random.nextBoolean();
