@@ -105,12 +105,6 @@ BEGIN
             FROM (TABLE gone LIMIT p_max_rows + 1) AS first;
             RETURN QUERY SELECT 'released', request, xid, count(*), reason, row_no, holder
                          FROM unnest(v_released) AS xid GROUP BY xid;
-        ELSIF cardinality(p_releases) = 1 THEN
-            -- A lone release needs no grouping.
-            RETURN QUERY
-            WITH gone AS (DELETE FROM {table} WHERE xid = p_releases[1] RETURNING 1)
-            SELECT 'released', request, p_releases[1], {fn_at_most}(count(*), p_max_rows), reason, row_no, holder
-            FROM (TABLE gone LIMIT p_max_rows + 1) AS first;
         ELSE
             RETURN QUERY
             WITH gone AS (DELETE FROM {table} WHERE xid = ANY (p_releases) RETURNING xid::text)

@@ -24,6 +24,7 @@ pub(super) const FUNCTIONS: &str = concat!(
     sql_file!("functions", acquire),
     sql_file!("functions", endings),
     sql_file!("functions", apply),
+    sql_file!("functions", alone),
     sql_file!("functions", look),
     sql_file!("functions", ready),
     sql_file!("functions", leases),
@@ -55,6 +56,8 @@ macro_rules! statements {
 
 statements!(
     apply,
+    apply_acquire,
+    apply_release,
     census,
     configure,
     drop_leases,

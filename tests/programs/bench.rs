@@ -265,8 +265,8 @@ async fn ctrl_c_removes_the_schema_whatever_is_going_on() {
     let cluster = Cluster::new().await;
     let client = cluster.client().await;
     for (flags, statement) in [
-        ("--workload hot --clients 4", "SELECT verdict%apply%"),
-        ("--workload http --clients 4", "SELECT verdict%apply%"),
+        ("--workload hot --clients 4", "SELECT %_apply%"),
+        ("--workload http --clients 4", "SELECT %_apply%"),
         ("--held 20000000", "%^^^archive^^^%"),
     ] {
         let mut bench = bench(&format!("--seconds 100 {flags}"));

@@ -11,9 +11,9 @@ use crate::{
 const MAX_HOLDERS: i32 = MAX_BATCH_ROWS as i32;
 
 /// The rows that a shared batch may free or mark by naming their xids: about 30 ms of work.
-const MAX_ROWS_BY_XID: i32 = 20_000;
+pub(super) const MAX_ROWS_BY_XID: i32 = 20_000;
 
-type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
+pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 
 /// PostgreSQL sets up memory for each array that it is given, so one that says nothing is null.
 type Array<T> = Option<Vec<T>>;
@@ -83,9 +83,8 @@ impl<'a> WriteArguments<'a> {
         self.xids.is_some()
     }
 
-    pub fn with_session<'b>(&'b self, session: &'b i64) -> [Argument<'b>; 20] {
+    pub fn after_session(&self) -> [Argument<'_>; 19] {
         [
-            (session, Type::INT8),
             (&self.lock_timeout, Type::TEXT),
             (&self.all_xids, Type::TEXT_ARRAY),
             (&self.xids, Type::TEXT_ARRAY),

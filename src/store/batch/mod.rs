@@ -1,5 +1,6 @@
 //! Batches of writes and of looks, each in one round trip and one transaction.
 
+mod alone;
 mod arguments;
 mod outcomes;
 mod settle;
@@ -13,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio_postgres::types::Type;
+use tokio_postgres::{Row, types::Type};
 
 use self::arguments::{LookArguments, WriteArguments};
 use super::{connection::Arguments, pool::Pool, sql::Sql};
@@ -71,21 +72,21 @@ impl Batches {
         writes: &[Write<'_>],
         attempt: Attempt,
     ) -> Result<Written, Failure> {
-        let expects_free = self.calm_batches.load(Relaxed) >= CALM_BATCHES;
-        let batch = WriteArguments::new(writes, attempt, expects_free);
+        if let [write] = writes
+            && let Some(answer) = self.write_alone(*write, attempt).await?
+        {
+            return Ok(Written {
+                outcomes: vec![Outcome::Done(Ok(answer))],
+                stranded_leases: vec![],
+            });
+        }
+        let batch = WriteArguments::new(writes, attempt, self.expects_free());
         let rows = writes.iter().map(|write| write.request.row_count()).sum();
-        let patience = settle::patience(rows, attempt.lost_replies);
-
-        let connection = self.pool.get(self.request_timeout).await?;
-        let session = connection.session;
-        let arguments = batch.with_session(&session);
-        let watch = settle::Watch { pool: &self.pool, sql: &self.sql, session };
-        let reply = watch.apply(connection, &arguments, patience, self.request_timeout).await;
-        let reply = reply.inspect_err(|failure| self.remember_if_disk_full(failure))?;
+        let reply = self.commit(&self.sql.apply, &batch.after_session(), rows, attempt).await?;
 
         let mut verdicts = outcomes::Verdicts::read(&reply, &batch.rows);
         if verdicts.is_contended {
-            self.calm_batches.store(0, Relaxed);
+            self.note_contention();
         } else if batch.has_acquires() {
             self.calm_batches.fetch_add(1, Relaxed);
         }
@@ -142,6 +143,33 @@ impl Batches {
     /// The dead rows that have been counted since the last call.
     pub fn take_dead_rows(&self) -> u64 {
         self.dead_rows.swap(0, Relaxed)
+    }
+
+    /// Runs a statement that writes about so many `rows`. Its first argument is the session.
+    async fn commit(
+        &self,
+        statement: &str,
+        other_arguments: &Arguments<'_>,
+        rows: usize,
+        attempt: Attempt,
+    ) -> Result<Vec<Row>, Failure> {
+        let patience = settle::patience(rows, attempt.lost_replies);
+        let connection = self.pool.get(self.request_timeout).await?;
+        let session = connection.session;
+        let first: &Arguments = &[(&session, Type::INT8)];
+        let arguments = [first, other_arguments].concat();
+        let watch = settle::Watch { pool: &self.pool, sql: &self.sql, session };
+        let reply =
+            watch.apply(connection, statement, &arguments, patience, self.request_timeout).await;
+        reply.inspect_err(|failure| self.remember_if_disk_full(failure))
+    }
+
+    fn expects_free(&self) -> bool {
+        self.calm_batches.load(Relaxed) >= CALM_BATCHES
+    }
+
+    fn note_contention(&self) {
+        self.calm_batches.store(0, Relaxed);
     }
 
     fn remember_if_disk_full(&self, failure: &Failure) {

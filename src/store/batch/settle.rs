@@ -37,18 +37,19 @@ pub(super) struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    /// Runs `apply` on the session's `connection`. It asks after the batch once that has been
+    /// Runs a batch's `statement` on the session's `connection`. It asks after the batch once that has been
     /// silent for `patience`, and gives it up after `limit`.
     pub async fn apply(
         &self,
         mut connection: Lent<'_>,
+        statement: &str,
         arguments: &Arguments<'_>,
         patience: Duration,
         limit: Duration,
     ) -> Result<Vec<Row>, Failure> {
         let result = tokio::select! {
             biased;
-            result = connection.query_prepared(&self.sql.apply, arguments) => result,
+            result = connection.query_prepared(statement, arguments) => result,
             _ = timeout(limit, self.until_abandoned(patience)) => {
                 self.pool.replace_all();
                 Err(FailureKind::Lost.because("the database did not answer"))

@@ -1,0 +1,1 @@
+SELECT {fn_apply_release}($1, $2, $3, $4, $5) {routed}

@@ -1,0 +1,77 @@
+//! A batch of just one plain request, which `sql/functions/alone.sql` carries out at less cost.
+
+use tokio_postgres::types::Type;
+
+use super::{
+    Batches,
+    arguments::{Argument, MAX_ROWS_BY_XID},
+};
+use crate::{
+    model::{
+        Acquire, Answer, Attempt, Failure, Grant, ReleaseTransaction, Released, Request, Write,
+    },
+    store::values::millis,
+};
+
+impl Batches {
+    /// `None` if nothing has changed, and the request has to go through `apply`.
+    pub(super) async fn write_alone(
+        &self,
+        write: Write<'_>,
+        attempt: Attempt,
+    ) -> Result<Option<Answer>, Failure> {
+        match write.request {
+            Request::Acquire(acquire)
+                if acquire.lease.is_none() && !write.gives_way && self.expects_free() =>
+            {
+                let fence = self.acquire_alone(acquire, attempt).await?;
+                if fence.is_none() {
+                    self.note_contention();
+                }
+                Ok(fence.map(|fence| Answer::Grant(Grant { fence: Some(fence) })))
+            }
+            Request::ReleaseTransaction(release) => {
+                let rows = self.release_alone(release, attempt).await?;
+                self.add_dead_rows(rows);
+                Ok(Some(Answer::Released(Released { rows })))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    async fn acquire_alone(
+        &self,
+        acquire: &Acquire,
+        attempt: Attempt,
+    ) -> Result<Option<i64>, Failure> {
+        let rows = acquire.rows.sorted();
+        let (tables, pks): (Vec<&str>, Vec<&str>) =
+            rows.iter().map(|row| (&*row.table, &*row.pk)).unzip();
+        let arguments: &[Argument<'_>] = &[
+            (&millis(attempt.lock_timeout).to_string(), Type::TEXT),
+            (&acquire.xid.as_str(), Type::TEXT),
+            (&i64::from(acquire.branch_id), Type::INT8),
+            (&acquire.transaction_id, Type::INT8),
+            (&acquire.owner, Type::TEXT),
+            (&acquire.resource.unmasked(), Type::TEXT),
+            (&tables, Type::TEXT_ARRAY),
+            (&pks, Type::TEXT_ARRAY),
+        ];
+        Ok(self.commit(&self.sql.apply_acquire, arguments, rows.len(), attempt).await?[0].get(0))
+    }
+
+    async fn release_alone(
+        &self,
+        release: &ReleaseTransaction,
+        attempt: Attempt,
+    ) -> Result<u64, Failure> {
+        let arguments: &[Argument<'_>] = &[
+            (&millis(attempt.lock_timeout).to_string(), Type::TEXT),
+            (&release.xid.as_str(), Type::TEXT),
+            (&release.close, Type::BOOL),
+            (&(!attempt.may_be_large).then_some(MAX_ROWS_BY_XID), Type::INT4),
+        ];
+        let reply = self.commit(&self.sql.apply_release, arguments, 0, attempt).await?;
+        Ok(reply[0].get::<_, i64>(0).unsigned_abs())
+    }
+}
