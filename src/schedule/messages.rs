@@ -43,8 +43,8 @@ pub(crate) enum Notice {
     Stalled(Id),
     /// A row that requests wait for is believed to have this new holder.
     NewHolder(Row, Xid),
-    /// An acquire has left its rows free for another coordinator.
-    GaveWay,
+    /// An acquire has given way to another coordinator, or a handoff has freed rows that nobody here takes.
+    LeftRowsFree,
     /// The last request that waited for a claimed row has left.
     Unwanted(Row),
 }

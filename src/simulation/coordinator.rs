@@ -212,7 +212,7 @@ impl Coordinator {
             match notice {
                 Notice::Waiting(id) => self.events.push(Event::StartedWaiting(self.call(id))),
                 Notice::Finished(id, _) | Notice::Stalled(id) => self.step_aside(id),
-                Notice::NewHolder(..) | Notice::GaveWay | Notice::Unwanted(_) => {}
+                Notice::NewHolder(..) | Notice::LeftRowsFree | Notice::Unwanted(_) => {}
             }
             self.ledger_mail.push_back(ToLedger::Notice(index, notice));
         }

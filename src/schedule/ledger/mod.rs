@@ -111,7 +111,7 @@ impl Ledger {
                 self.effects.extend(self.wakeups.after_new_holder(resource, row, &xid));
                 self.deadlocks.search_from(xid);
             }
-            Notice::GaveWay => self.wake_others(),
+            Notice::LeftRowsFree => self.wake_others(),
             Notice::Unwanted(row) => {
                 if self.peers.has_any() {
                     self.effects.push(Effect::GiveUpClaim(resource.clone(), row));
@@ -123,7 +123,12 @@ impl Ledger {
     /// Takes in the outcome of a job that the ledger submitted itself.
     pub fn settle(&mut self, job: Job, outcome: Outcome) {
         let finding = match job {
-            Job::Update(ticket) => return self.finish(ticket.id, outcome.into_answer()),
+            Job::Update(ticket) => {
+                if let Outcome::Done(Ok(Answer::Released(_) | Answer::Marked)) = outcome {
+                    self.wake_others();
+                }
+                return self.finish(ticket.id, outcome.into_answer());
+            }
             Job::ConfirmCycle { scope: Scope::ThisCoordinator, .. } => {
                 Some(self.deadlocks.conclude(&outcome, &self.waiters))
             }
@@ -299,13 +304,9 @@ impl Ledger {
         self.peers.wait_ended(id);
         self.order.leave(&ticket);
         let answer = answer.unwrap_or_else(|| Err(ticket.why_withdrawn()));
-        match &answer {
-            Err(Error::Deadlock { cycle }) => {
-                self.victims += 1;
-                self.effects.push(Effect::RecordDeadlock(cycle.clone()));
-            }
-            Ok(Answer::Released(_) | Answer::Marked) => self.wake_others(),
-            _ => {}
+        if let Err(Error::Deadlock { cycle }) = &answer {
+            self.victims += 1;
+            self.effects.push(Effect::RecordDeadlock(cycle.clone()));
         }
         if !self.unfinished.is_empty() {
             self.announce(&ticket.request, &answer);

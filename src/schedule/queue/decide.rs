@@ -17,7 +17,8 @@ use crate::{
 };
 
 /// How long a coordinator passes a row among its own waiters before it offers others a turn.
-const COORDINATOR_TURN: Duration = Duration::from_millis(20);
+/// Each change of turns leaves the row idle for a few milliseconds.
+const COORDINATOR_TURN: Duration = Duration::from_millis(40);
 
 /// What is believed to stand in an acquire's way.
 enum Obstacle {

@@ -48,6 +48,14 @@ impl Queue {
         let rows = self.handoffs.remove(&release.id).expect("it was handed to this queue");
         let has_freed_all =
             release.request.releases_all() && matches!(outcome, Outcome::Done(Ok(_)));
+        if let Outcome::Done(Ok(Answer::Released(released))) = &outcome {
+            let has_taker =
+                |row| self.lines.is_being_tried(row) || self.belief(row).holder().is_some();
+            let has_freed_others = released.rows > rows.len() as u64;
+            if has_freed_others || !rows.iter().all(has_taker) {
+                self.notices.push(Notice::LeftRowsFree);
+            }
+        }
         if !has_freed_all {
             self.probe.refresh(rows);
         }
@@ -94,7 +102,7 @@ impl Queue {
                         self.believe(row, Belief::Yielded);
                     }
                 }
-                self.notices.push(Notice::GaveWay);
+                self.notices.push(Notice::LeftRowsFree);
                 self.probe.hurry();
                 self.to_consider.insert(id);
             }
