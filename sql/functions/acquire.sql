@@ -70,21 +70,23 @@ END $$;
 
 -- The numbers of the rows for which another coordinator's waiters asked before this one's did.
 CREATE FUNCTION {fn_claimed_rows}(
-    p_coordinator bigint, p_gives_way boolean[], p_row_requests integer[], p_row_keys text[]
+    p_coordinator bigint, p_xids text[], p_gives_way boolean[], p_row_requests integer[], p_row_keys text[]
 ) RETURNS integer[] LANGUAGE plpgsql AS $$
 DECLARE
     v_theirs integer[];
     v_ours text[];
 BEGIN
     SELECT array_agg(named.row_no) FILTER (WHERE oldest.coordinator <> p_coordinator),
-           array_agg(named.row_key) FILTER (WHERE oldest.coordinator = p_coordinator)
+           array_agg(named.row_key) FILTER (WHERE oldest.coordinator = p_coordinator
+               AND (SELECT xid FROM {table} WHERE row_key = named.row_key) = p_xids[named.request])
     INTO v_theirs, v_ours
     FROM unnest(p_row_requests, p_row_keys) WITH ORDINALITY AS named (request, row_key, row_no),
     LATERAL (SELECT coordinator FROM {table_claims}
              WHERE row_key = named.row_key AND expires_at > now() ORDER BY since, coordinator LIMIT 1) oldest
     WHERE p_gives_way[named.request];
 
-    -- This is our turn, so our next claim goes to the back. Waiting here for our own probe could deadlock.
+    -- This is our turn, so our next claim goes to the back. One whose row is still held keeps its
+    -- place. Waiting here for our own probe could deadlock.
     IF v_ours IS NOT NULL THEN
         DELETE FROM {table_claims} WHERE ctid = ANY (ARRAY(
             SELECT ctid FROM {table_claims}

@@ -165,7 +165,7 @@ BEGIN
     -- common batch does not pay for this.
     IF p_gives_way IS NOT NULL THEN
         v_keys := {fn_row_keys}(p_resources, p_tables, p_row_tables, p_row_pks);
-        v_claimed := {fn_claimed_rows}(v_coordinator, p_gives_way, p_row_requests, v_keys);
+        v_claimed := {fn_claimed_rows}(v_coordinator, p_xids, p_gives_way, p_row_requests, v_keys);
     END IF;
     IF v_missing > 0 OR v_claimed IS NOT NULL THEN
         v_keys := coalesce(v_keys, {fn_row_keys}(p_resources, p_tables, p_row_tables, p_row_pks));

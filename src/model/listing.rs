@@ -188,7 +188,7 @@ impl ListWaits {
         Self::default()
     }
 
-    /// Also those of the table's other coordinators, once they have waited for about 40 ms.
+    /// Also those of the table's other coordinators, once they have waited for about 50 ms.
     pub fn all(mut self) -> Self {
         self.all = true;
         self

@@ -160,6 +160,29 @@ async fn a_release_wakes_a_waiter_elsewhere_with_a_notification() {
 }
 
 #[tokio::test]
+async fn an_attempt_at_a_row_that_is_still_held_keeps_its_coordinators_place() {
+    let stage = Stage::of(2).await;
+    stage.take("ann", 1, "orders:1").await;
+    let _bobs = stage.coordinators[1].acquire(acquire("bob", 1, "orders:1").wait(PATIENCE));
+    eventually(async || stage.count("lock_table_claims WHERE expires_at > now()").await == 1).await;
+    let note_deletes = "
+        CREATE TABLE deleted (row_key text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS
+            'BEGIN INSERT INTO deleted VALUES (OLD.row_key); RETURN NULL; END';
+        CREATE TRIGGER note AFTER DELETE ON lock_table_claims FOR EACH ROW
+            WHEN (OLD.expires_at > now()) EXECUTE FUNCTION note()";
+    stage.sql(note_deletes).await;
+
+    // Each of these wake-ups makes Bob try.
+    for _ in 0..10 {
+        stage.sql("SELECT pg_notify('rowlock_' || to_hex(coordinator), row_key) FROM lock_table_claims").await;
+        sleep(Duration::from_millis(30)).await;
+    }
+
+    assert_eq!(stage.count("deleted").await, 0);
+}
+
+#[tokio::test]
 async fn a_lone_coordinator_publishes_nothing_until_another_starts() {
     let stage = Stage::new().await;
     let version = "(SELECT generate_series(1, version) FROM lock_table_coordinators) AS posts";

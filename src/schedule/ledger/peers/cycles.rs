@@ -67,6 +67,11 @@ impl Cycles {
         self.has_urgent_news
     }
 
+    /// Whether another coordinator has a waiter that somebody waits for.
+    pub fn knows_of_links(&self) -> bool {
+        self.bulletins.iter().any(|bulletin| !bulletin.links.is_empty())
+    }
+
     /// What this coordinator has to say now.
     pub fn bulletin(&mut self, waiters: &Waiters, published: &Published, now: Instant) -> Bulletin {
         self.has_urgent_news = false;

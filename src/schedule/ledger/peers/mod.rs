@@ -9,7 +9,11 @@ mod published;
 
 use std::time::Instant;
 
-use self::{cycles::Cycles, presence::Presence, published::Published};
+use self::{
+    cycles::Cycles,
+    presence::{Activity, Presence},
+    published::Published,
+};
 use super::{deadlocks::Finding, waiters::Waiters};
 use crate::{
     model::{Bulletin, Look, News, Outcome, Post},
@@ -52,8 +56,16 @@ impl Peers {
 
     /// When the next exchange is due. `None` while one is under way.
     pub fn exchange_due(&self, waiters: &Waiters) -> Option<Instant> {
-        let has_waits = !waiters.is_empty() || self.published.has_ended_waits();
-        self.presence.due(has_waits, self.cycles.has_urgent_news())
+        let activity = if self.cycles.has_urgent_news() {
+            Activity::Urgent
+        } else if waiters.is_empty() && !self.published.has_ended_waits() {
+            Activity::Idle
+        } else if !self.posted.links.is_empty() || self.cycles.knows_of_links() {
+            Activity::Chains
+        } else {
+            Activity::Waits
+        };
+        self.presence.due(activity)
     }
 
     /// Begins an exchange, and returns what to post in it.

@@ -4,8 +4,12 @@ use std::time::{Duration, Instant};
 
 use crate::model::{News, POST_LIFETIME};
 
-/// Between exchanges while requests wait. A cycle takes about four to be found and confirmed.
-const BUSY_PAUSE: Duration = Duration::from_millis(20);
+/// Between exchanges while requests wait.
+const BUSY_PAUSE: Duration = Duration::from_millis(40);
+
+/// Between exchanges while somebody waits for a waiter. A cycle takes about four to be found and
+/// confirmed.
+const CHAINED_PAUSE: Duration = Duration::from_millis(8);
 
 /// With very many waits an exchange takes long, and the pause grows with it, up to this.
 const LONGEST_BUSY_PAUSE: Duration = Duration::from_millis(60);
@@ -20,6 +24,17 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After so long without an exchange, the others may take this coordinator for dead. They then stop
 /// posting, and it would never learn of them again.
 const ABSENCE: Duration = Duration::from_millis(1500);
+
+/// How much there is to exchange.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Activity {
+    Idle,
+    Waits,
+    /// Somebody waits for a waiter, so a cycle may be about to close.
+    Chains,
+    /// There is a question or a confirmation to post.
+    Urgent,
+}
 
 /// The database's clock, as it was read at one moment.
 #[derive(Clone, Copy)]
@@ -70,18 +85,18 @@ impl Presence {
         self.clock
     }
 
-    pub fn due(&self, has_waits: bool, is_urgent: bool) -> Option<Instant> {
+    pub fn due(&self, activity: Activity) -> Option<Instant> {
         if self.under_way.is_some() {
             return None;
         }
         let (ended, took) = self.last_exchange;
         let is_greeting = !self.has_peers && ended < self.last_announcement + GREETING;
-        let pause = if is_urgent {
-            Duration::ZERO
-        } else if is_greeting || (self.has_peers && (has_waits || self.must_start_afresh)) {
-            (4 * took).clamp(BUSY_PAUSE, LONGEST_BUSY_PAUSE)
-        } else {
-            IDLE_PAUSE
+        let is_busy = self.has_peers && (activity != Activity::Idle || self.must_start_afresh);
+        let pause = match activity {
+            Activity::Urgent => Duration::ZERO,
+            Activity::Chains => (4 * took).clamp(CHAINED_PAUSE, LONGEST_BUSY_PAUSE),
+            _ if is_busy || is_greeting => (4 * took).clamp(BUSY_PAUSE, LONGEST_BUSY_PAUSE),
+            _ => IDLE_PAUSE,
         };
         Some(ended + pause)
     }
