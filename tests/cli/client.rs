@@ -54,6 +54,8 @@ async fn a_lease_is_renewed_until_the_transaction_rolls_back() {
     service.run("rollbacking --xid ann").await.exits(0);
     service.run("renew --xid ann --lease 1h").await.exits(3);
     service.run("transactions --status rollbacking").await.exits(0).prints("ann");
+    service.run("transactions --rollbacking-for 0s").await.exits(0).prints("ann");
+    service.run("locks --rollbacking-for 1h").await.exits(0).hides("ann");
     let refusal = service.run(&format!("{BOB_WANTS} --auto-commit false --json")).await.exits(3);
     assert_eq!(refusal.json()["error"], "fail_fast");
 }

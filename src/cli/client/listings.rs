@@ -94,6 +94,9 @@ pub struct Filter {
     /// Held for at least this long, such as 5m
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     older_than: Option<Duration>,
+    /// Rolling back for at least this long, such as 1m
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    rollbacking_for: Option<Duration>,
     #[command(flatten)]
     paging: Paging,
 }
@@ -109,6 +112,7 @@ impl Filter {
         chosen = given(chosen, self.pk.as_ref(), Chosen::pk);
         chosen = given(chosen, self.owner.as_ref(), Chosen::owner);
         chosen = given(chosen, parsed(&self.status)?, Chosen::status);
+        chosen = given(chosen, self.rollbacking_for, Chosen::rollbacking_for);
         Ok(given(chosen, self.older_than, Chosen::older_than))
     }
 }
@@ -217,6 +221,11 @@ fn table(columns: &Columns, items: &[Value], if_empty: &str) -> String {
 }
 
 fn cell(item: &Value, field: &str) -> String {
+    // The branches of a transaction may have different owners.
+    let owners = item["owners"].as_array().filter(|owners| field == "owner" && !owners.is_empty());
+    if let Some(owners) = owners {
+        return owners.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ");
+    }
     match (&item[field], item[field].as_u64()) {
         (_, Some(ms)) if field.ends_with("_ms") => output::span(Duration::from_millis(ms)),
         (Value::Null, _) => "-".to_owned(),
