@@ -42,7 +42,8 @@ pub(super) enum Awaits {
     Vacancy,
 }
 
-/// What the caller is due. In any phase, a request can be withdrawn or run out of time.
+/// What the caller is due. A withdrawal or the deadline can come in any phase, but a write that
+/// has been sent stands.
 enum Reply {
     Owed,
     /// This is its answer, unless an attempt that was already sent decides otherwise.

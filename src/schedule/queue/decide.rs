@@ -16,9 +16,9 @@ use crate::{
     },
 };
 
-/// How long a coordinator passes a row among its own waiters before it offers others a turn.
-/// Each change of turns leaves the row idle for a few milliseconds.
-const COORDINATOR_TURN: Duration = Duration::from_millis(40);
+/// How long a coordinator passes a row among its own waiters before it offers it to others.
+/// Each change of coordinators leaves the row idle for a few milliseconds.
+const STINT: Duration = Duration::from_millis(40);
 
 /// What is believed to stand in an acquire's way.
 enum Obstacle {
@@ -118,16 +118,16 @@ impl Queue {
         } else {
             company
         };
-        let gives_way = ticket.may_wait(now) && !self.is_our_turn_at_all_rows(ticket, now);
+        let gives_way = ticket.may_wait(now) && !self.is_within_stint_at_all_rows(ticket, now);
         self.move_to(ticket, Phase::Dispatched);
         self.jobs.push(Job::Acquire { ticket: ticket.clone(), gives_way, company });
     }
 
     /// Whether this coordinator may take the rows without asking if another has waited longer.
-    fn is_our_turn_at_all_rows(&self, ticket: &Ticket, now: Instant) -> bool {
+    fn is_within_stint_at_all_rows(&self, ticket: &Ticket, now: Instant) -> bool {
         ticket.rows().iter().all(|row| {
-            let began = self.lines.contended.get(row).and_then(|line| line.turn_began);
-            began.is_some_and(|began| now < began + COORDINATOR_TURN)
+            let began = self.lines.contended.get(row).and_then(|line| line.stint_began);
+            began.is_some_and(|began| now < began + STINT)
         })
     }
 

@@ -24,7 +24,7 @@ pub(super) struct Line {
     /// The last attempt that named the row met someone's open transaction.
     pub is_stalled: bool,
     /// When this coordinator last asked whether another one had a better claim to the row, and won.
-    pub turn_began: Option<Instant>,
+    pub stint_began: Option<Instant>,
     /// A probe has told other coordinators that this one waits for the row.
     pub is_claimed: bool,
     awaiting_turn: BTreeSet<Id>,

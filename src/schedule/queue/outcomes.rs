@@ -82,7 +82,7 @@ impl Queue {
             Outcome::Done(Ok(grant)) => {
                 for row in contended {
                     if gave_way {
-                        self.lines.line(row).turn_began = Some(now);
+                        self.lines.line(row).stint_began = Some(now);
                     }
                     self.record_grant(ticket, row);
                 }

@@ -8,7 +8,7 @@ use crate::{
     store::values::millis,
 };
 
-const MAX_HOLDERS: i32 = MAX_BATCH_ROWS as i32;
+const MAX_HOLDERS_A_BATCH: i32 = MAX_BATCH_ROWS as i32;
 
 /// The rows that a shared batch may free or mark by naming their xids: about 30 ms of work.
 pub(super) const MAX_ROWS_BY_XID: i32 = 20_000;
@@ -103,7 +103,7 @@ impl<'a> WriteArguments<'a> {
             (&self.others, Type::TEXT),
             (&self.max_rows, Type::INT4),
             (&self.expects_free, Type::BOOL),
-            (&MAX_HOLDERS, Type::INT4),
+            (&MAX_HOLDERS_A_BATCH, Type::INT4),
         ]
     }
 }
@@ -143,7 +143,7 @@ impl<'a> LookArguments<'a> {
             (&self.rows.requests, Type::INT4_ARRAY),
             (&self.rows.table_numbers, Type::INT4_ARRAY),
             (&self.rows.pks, Type::TEXT_ARRAY),
-            (&MAX_HOLDERS, Type::INT4),
+            (&MAX_HOLDERS_A_BATCH, Type::INT4),
         ]
     }
 }
