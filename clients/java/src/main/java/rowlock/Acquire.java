@@ -28,6 +28,14 @@ public final class Acquire {
     return new Acquire(body, Durations.notNegative(wait, "wait"));
   }
 
+  /**
+   * Give true if you touch the rows only after the grant. A holder's rollback then does not end the
+   * wait.
+   */
+  public Acquire withWaitThroughRollback(boolean waitThroughRollback) {
+    return with(copy -> Json.setFlag(copy, "wait_through_rollback", waitThroughRollback));
+  }
+
   /** Lets all rows of the xid lapse unless it is renewed within this time. */
   public Acquire withLease(Duration lease) {
     return with(copy -> copy.addProperty("lease_ms", Durations.millis(lease)));

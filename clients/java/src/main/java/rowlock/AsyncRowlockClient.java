@@ -1,6 +1,7 @@
 package rowlock;
 
 import java.time.Duration;
+import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
@@ -50,19 +51,35 @@ public final class AsyncRowlockClient {
     return call(request.operation());
   }
 
-  /** Does {@link RowlockClient#releaseBranch} without blocking. */
+  /** Does {@link RowlockClient#releaseBranch(String, long)} without blocking. */
   public CompletableFuture<Long> releaseBranch(String xid, long branchId) {
     return call(Operations.releaseBranch(xid, branchId));
   }
 
-  /** Does {@link RowlockClient#releaseTransaction} without blocking. */
+  /** Does {@link RowlockClient#releaseBranch(String, long, Collection)} without blocking. */
+  public CompletableFuture<Long> releaseBranch(
+      String xid, long branchId, Collection<String> resourceIds) {
+    return call(Operations.releaseBranch(xid, branchId).inResources(resourceIds));
+  }
+
+  /** Does {@link RowlockClient#releaseTransaction(String)} without blocking. */
   public CompletableFuture<Long> releaseTransaction(String xid) {
     return call(Operations.releaseTransaction(xid));
   }
 
-  /** Does {@link RowlockClient#releaseAndClose} without blocking. */
+  /** Does {@link RowlockClient#releaseTransaction(String, Collection)} without blocking. */
+  public CompletableFuture<Long> releaseTransaction(String xid, Collection<String> resourceIds) {
+    return call(Operations.releaseTransaction(xid).inResources(resourceIds));
+  }
+
+  /** Does {@link RowlockClient#releaseAndClose(String)} without blocking. */
   public CompletableFuture<Long> releaseAndClose(String xid) {
     return call(Operations.releaseAndClose(xid));
+  }
+
+  /** Does {@link RowlockClient#releaseAndClose(String, Collection)} without blocking. */
+  public CompletableFuture<Long> releaseAndClose(String xid, Collection<String> resourceIds) {
+    return call(Operations.releaseAndClose(xid).inResources(resourceIds));
   }
 
   /** Does {@link RowlockClient#releaseRows} without blocking. */
@@ -70,14 +87,25 @@ public final class AsyncRowlockClient {
     return call(Operations.releaseRows(xid, resourceId, rows));
   }
 
-  /** Does {@link RowlockClient#markRollbacking} without blocking. */
+  /** Does {@link RowlockClient#markRollbacking(String)} without blocking. */
   public CompletableFuture<Void> markRollbacking(String xid) {
     return call(Operations.markRollbacking(xid));
   }
 
-  /** Does {@link RowlockClient#renew} without blocking. */
+  /** Does {@link RowlockClient#markRollbacking(String, Collection)} without blocking. */
+  public CompletableFuture<Void> markRollbacking(String xid, Collection<String> resourceIds) {
+    return call(Operations.markRollbacking(xid).inResources(resourceIds));
+  }
+
+  /** Does {@link RowlockClient#renew(String, Duration)} without blocking. */
   public CompletableFuture<Duration> renew(String xid, Duration lease) {
     return call(Operations.renew(xid, lease));
+  }
+
+  /** Does {@link RowlockClient#renew(String, Duration, Collection)} without blocking. */
+  public CompletableFuture<Duration> renew(
+      String xid, Duration lease, Collection<String> resourceIds) {
+    return call(Operations.renew(xid, lease).inResources(resourceIds));
   }
 
   /** Does {@link RowlockClient#forceRelease} without blocking. */
@@ -100,12 +128,22 @@ public final class AsyncRowlockClient {
     return call(Operations.listWaits());
   }
 
+  /** Does {@link RowlockClient#listAllWaits} without blocking. */
+  public CompletableFuture<List<Wait>> listAllWaits() {
+    return call(Operations.listAllWaits());
+  }
+
+  /** Does {@link RowlockClient#listDeadlocks} without blocking. */
+  public CompletableFuture<List<Deadlock>> listDeadlocks() {
+    return call(Operations.listDeadlocks());
+  }
+
   /** Does {@link RowlockClient#listAudit} without blocking. */
   public CompletableFuture<Page<AuditEntry>> listAudit(Filter filter) {
     return call(Operations.listAudit(filter));
   }
 
   private <T> CompletableFuture<T> call(Operation<T> operation) {
-    return cluster.threads.publish(cluster.call(operation));
+    return cluster.threads.publish(cluster.callInCurrentTrace(operation));
   }
 }

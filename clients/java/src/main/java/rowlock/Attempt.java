@@ -33,6 +33,11 @@ final class Attempt {
     this.waits = waitMillis > 0;
   }
 
+  /** Returns about how much it adds to a batch. */
+  int charsInBatch() {
+    return body.length() + (operation.traceparent == null ? 0 : operation.traceparent.length());
+  }
+
   /** Call it before the first byte of the body is written, and write none if it returns false. */
   boolean markSent() {
     fate.compareAndSet(Fate.OPEN, Fate.SENT);

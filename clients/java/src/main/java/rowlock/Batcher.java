@@ -81,7 +81,7 @@ final class Batcher {
       }
       if (!attempt.answer.isDone()) {
         batch.add(attempt);
-        chars += attempt.body.length();
+        chars += attempt.charsInBatch();
       }
     }
     if (!batch.isEmpty()) {

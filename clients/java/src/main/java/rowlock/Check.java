@@ -30,6 +30,16 @@ public final class Check {
     return new Check(body, Durations.notNegative(wait, "wait"));
   }
 
+  /**
+   * Give true if you touch the rows only after the answer. A holder's rollback then does not end
+   * the wait.
+   */
+  public Check withWaitThroughRollback(boolean waitThroughRollback) {
+    JsonObject copy = Json.shallowCopy(body);
+    Json.setFlag(copy, "wait_through_rollback", waitThroughRollback);
+    return new Check(copy, wait);
+  }
+
   Operation<Lockable> operation() {
     return Operations.check(body, wait);
   }

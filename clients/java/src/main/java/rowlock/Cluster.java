@@ -21,6 +21,7 @@ final class Cluster {
   private static final long NANOS_BETWEEN_WARNINGS = TimeUnit.SECONDS.toNanos(1);
 
   final Threads threads;
+  final Traces traces;
   final Duration attemptTimeout;
 
   /** How long after its wait a call gives up. */
@@ -34,13 +35,24 @@ final class Cluster {
   private long nextWarning = System.nanoTime();
 
   Cluster(
-      List<HttpUrl> urls, Http http, Threads threads, Duration attemptTimeout, Duration deadline) {
+      List<HttpUrl> urls,
+      Http http,
+      Threads threads,
+      Traces traces,
+      Duration attemptTimeout,
+      Duration deadline) {
     this.http = http;
     this.threads = threads;
+    this.traces = traces;
     this.attemptTimeout = attemptTimeout;
     this.deadline = deadline;
     urls.forEach(url -> servers.add(new Server(url, http, threads)));
     this.current = servers.get(0);
+  }
+
+  /** Calls from the application's thread, within the trace that the thread is in. */
+  <T> CompletableFuture<T> callInCurrentTrace(Operation<T> operation) {
+    return call(operation.inTrace(traces.current()));
   }
 
   /** The future's callbacks run on the client's own threads, and must not block. */

@@ -66,6 +66,11 @@ public final class Filter {
     return with("older_than_ms", Durations.millis(age));
   }
 
+  /** Shows only what has been marked rollbacking for at least this long. */
+  public Filter withRollbackingFor(Duration time) {
+    return with("rollbacking_for_ms", Durations.millis(time));
+  }
+
   /** Sets the size of a page: 100 by default, and 1,000 at most. */
   public Filter withLimit(int limit) {
     return with("limit", limit);

@@ -61,8 +61,12 @@ final class Http {
     this.token = token;
   }
 
-  /** Posts the body, or with none gets the URL. A failure goes to each attempt still unanswered. */
-  void exchange(HttpUrl url, String body, List<Attempt> attempts, ResponseReader reader) {
+  /**
+   * Posts the body, or with none gets the URL. A failure goes to each attempt still unanswered. The
+   * traceparent may be null.
+   */
+  void exchange(
+      HttpUrl url, String body, String traceparent, List<Attempt> attempts, ResponseReader reader) {
     Exchange exchange = new Exchange(url, attempts, reader);
     Request.Builder request = new Request.Builder().url(url);
     if (body != null) {
@@ -70,6 +74,9 @@ final class Http {
     }
     if (token != null) {
       request.header("Authorization", "Bearer " + token);
+    }
+    if (traceparent != null) {
+      request.header("traceparent", traceparent);
     }
     Call call = client.newCall(request.build());
     for (Attempt attempt : attempts) {

@@ -13,7 +13,7 @@ final class Keeper {
   final CompletableFuture<LocksLostException> lost = new CompletableFuture<>();
 
   private final Cluster cluster;
-  private final String xid;
+  private final ScopedRequests requests;
 
   /** Null if there is none, or once the mark has ended it. */
   private Duration lease;
@@ -24,9 +24,9 @@ final class Keeper {
   private Future<?> nextLook = CompletableFuture.completedFuture(null);
   private Future<?> lapseAlarm = CompletableFuture.completedFuture(null);
 
-  Keeper(Cluster cluster, String xid, Duration lease) {
+  Keeper(Cluster cluster, ScopedRequests requests, Duration lease) {
     this.cluster = cluster;
-    this.xid = xid;
+    this.requests = requests;
     this.lease = lease;
   }
 
@@ -74,12 +74,13 @@ final class Keeper {
 
   void lose(Throwable why) {
     lost.complete(
-        new LocksLostException("the locks of " + xid + " are lost: " + why.getMessage(), why));
+        new LocksLostException(
+            "the locks of " + requests.xid + " are lost: " + why.getMessage(), why));
   }
 
   /** Asks what closed an xid that has no rows. With no lease to extend, this changes nothing. */
   CompletableFuture<?> askWhatClosedIt() {
-    return cluster.call(Operations.renew(xid, WATCH_INTERVAL));
+    return cluster.call(requests.renew(WATCH_INTERVAL));
   }
 
   /** Whether the refusal says that a lapse or an operator took the rows. */
@@ -96,7 +97,7 @@ final class Keeper {
     // A silent server must be given up while there is still time to renew at another.
     Duration attemptTimeout = Durations.min(cluster.attemptTimeout, lease.dividedBy(6));
     return cluster
-        .call(Operations.renew(xid, lease), attemptTimeout)
+        .call(requests.renew(lease), attemptTimeout)
         .handle(
             (remaining, failure) -> {
               afterRenewal(asked, failure);
@@ -140,7 +141,7 @@ final class Keeper {
 
   private void watch() {
     cluster
-        .call(Operations.listLocks(Filter.all().withXid(xid).withLimit(1)))
+        .call(Operations.listLocks(Filter.all().withXid(requests.xid).withLimit(1)))
         .whenComplete(this::afterWatch);
   }
 

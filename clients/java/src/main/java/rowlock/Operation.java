@@ -1,17 +1,25 @@
 package rowlock;
 
+import com.google.gson.JsonArray;
 import com.google.gson.JsonObject;
 import java.time.Duration;
+import java.util.Collection;
 import java.util.Collections;
 import java.util.Map;
+import java.util.Objects;
 import java.util.function.Function;
 
 /** One request, and how to read its answer. */
 final class Operation<T> {
+  private static final String RESOURCE_IDS = "resource_ids";
+
   final Route route;
   final Map<String, String> query;
   final Duration wait;
   final Function<JsonObject, T> reader;
+
+  /** Null for none. */
+  final String traceparent;
 
   /** Null for a listing. */
   private final JsonObject body;
@@ -21,21 +29,51 @@ final class Operation<T> {
       JsonObject body,
       Map<String, String> query,
       Duration wait,
-      Function<JsonObject, T> reader) {
+      Function<JsonObject, T> reader,
+      String traceparent) {
     this.route = route;
     this.body = body;
     this.query = query;
     this.wait = wait;
     this.reader = reader;
+    this.traceparent = traceparent;
   }
 
   static <T> Operation<T> post(
       Route route, JsonObject body, Duration wait, Function<JsonObject, T> reader) {
-    return new Operation<>(route, body, Collections.emptyMap(), wait, reader);
+    return new Operation<>(route, body, Collections.emptyMap(), wait, reader, null);
   }
 
-  static <T> Operation<T> get(Route route, Filter filter, Function<JsonObject, T> reader) {
-    return new Operation<>(route, null, filter.query(), Duration.ZERO, reader);
+  static <T> Operation<T> get(
+      Route route, Map<String, String> query, Function<JsonObject, T> reader) {
+    return new Operation<>(route, null, query, Duration.ZERO, reader, null);
+  }
+
+  Operation<T> inTrace(String traceparent) {
+    return new Operation<>(route, body, query, wait, reader, traceparent);
+  }
+
+  /** Keeps a request by xid to the partitions of these resources. With none, it goes to all. */
+  Operation<T> inResources(Collection<String> resourceIds) {
+    JsonArray names = new JsonArray();
+    for (String resourceId : Objects.requireNonNull(resourceIds, "resourceIds")) {
+      names.add(Objects.requireNonNull(resourceId, "resourceId"));
+    }
+    JsonObject copy = Json.shallowCopy(body);
+    if (names.isEmpty()) {
+      copy.remove(RESOURCE_IDS);
+    } else {
+      copy.add(RESOURCE_IDS, names);
+    }
+    return new Operation<>(route, copy, query, wait, reader, traceparent);
+  }
+
+  Operation<T> inEveryPartition() {
+    return inResources(Collections.emptyList());
+  }
+
+  boolean namesResources() {
+    return body != null && body.has(RESOURCE_IDS);
   }
 
   boolean changesLocks() {

@@ -5,6 +5,7 @@ import java.time.Duration;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
 
 /** The JSON form of each request and its answer. */
@@ -63,24 +64,39 @@ final class Operations {
   }
 
   static Operation<Page<Lock>> listLocks(Filter filter) {
-    return Operation.get(Route.LOCKS, filter, answer -> page(answer, "locks", Lock[].class));
+    return Operation.get(
+        Route.LOCKS, filter.query(), answer -> page(answer, "locks", Lock[].class));
   }
 
   static Operation<Page<TransactionSummary>> listTransactions(Filter filter) {
     return Operation.get(
         Route.TRANSACTIONS,
-        filter,
+        filter.query(),
         answer -> page(answer, "transactions", TransactionSummary[].class));
   }
 
   static Operation<List<Wait>> listWaits() {
+    return waits(Collections.emptyMap());
+  }
+
+  static Operation<List<Wait>> listAllWaits() {
+    return waits(Collections.singletonMap("all", "true"));
+  }
+
+  static Operation<List<Deadlock>> listDeadlocks() {
     return Operation.get(
-        Route.WAITS, Filter.all(), answer -> page(answer, "waits", Wait[].class).items());
+        Route.DEADLOCKS,
+        Collections.emptyMap(),
+        answer -> page(answer, "deadlocks", Deadlock[].class).items());
   }
 
   static Operation<Page<AuditEntry>> listAudit(Filter filter) {
     return Operation.get(
-        Route.AUDIT, filter, answer -> page(answer, "entries", AuditEntry[].class));
+        Route.AUDIT, filter.query(), answer -> page(answer, "entries", AuditEntry[].class));
+  }
+
+  private static Operation<List<Wait>> waits(Map<String, String> query) {
+    return Operation.get(Route.WAITS, query, answer -> page(answer, "waits", Wait[].class).items());
   }
 
   private static Operation<Long> release(Route route, JsonObject body) {

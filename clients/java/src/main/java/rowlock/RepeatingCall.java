@@ -20,13 +20,13 @@ final class RepeatingCall<T> {
   final CompletableFuture<T> result = new CompletableFuture<>();
 
   private final Cluster cluster;
-  private final Operation<T> operation;
   private final Duration attemptTimeout;
   private final long waitEnds;
   private final long deadline;
 
   // Attempts follow one another, each started by the end of the one before.
   private volatile Attempt attempt;
+  private Operation<T> operation;
   private int failures;
   private int silences;
   private RowlockException firstDoubt;
@@ -88,6 +88,15 @@ final class RepeatingCall<T> {
   }
 
   private void failed(Server server, RowlockException failure) {
+    boolean mayBeAboutResources =
+        failure instanceof InvalidException || failure instanceof TooLargeException;
+    if (mayBeAboutResources && operation.namesResources()) {
+      // A server of the first release lacks the field, and any server refuses a list with the bad
+      // name that made an acquire fail. Neither may keep a transaction from ending.
+      operation = operation.inEveryPartition();
+      tryOnce();
+      return;
+    }
     if (result.isDone() || !failure.isOutage()) {
       result.completeExceptionally(failure);
       return;

@@ -13,6 +13,7 @@ enum Route {
   LOCKS("v1/locks", null),
   TRANSACTIONS("v1/transactions", null),
   WAITS("v1/waits", null),
+  DEADLOCKS("v1/deadlocks", null),
   AUDIT("v1/admin/audit", null),
   BATCH("v1/batch", null);
 

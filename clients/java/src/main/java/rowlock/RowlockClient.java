@@ -3,8 +3,11 @@ package rowlock;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.CancellationException;
+import java.util.function.Supplier;
 import okhttp3.HttpUrl;
 
 /**
@@ -13,6 +16,10 @@ import okhttp3.HttpUrl;
  * <p>Each call blocks until it has an answer. It is repeated through an outage, from server to
  * server, until its deadline. A refusal is a {@link RowlockException}. An interrupt withdraws the
  * request, throws {@link CancellationException} and leaves the thread interrupted.
+ *
+ * <p>A request by xid goes to every partition, unless it has {@code resourceIds}. They are your
+ * word that the xid has asked for rows in no other resources, granted or not. Rows in a resource
+ * that you leave out may stay held.
  */
 public final class RowlockClient implements AutoCloseable {
   private final Cluster cluster;
@@ -71,9 +78,19 @@ public final class RowlockClient implements AutoCloseable {
     return call(Operations.releaseBranch(xid, branchId));
   }
 
+  /** Does {@link #releaseBranch(String, long)} only in the partitions of the named resources. */
+  public long releaseBranch(String xid, long branchId, Collection<String> resourceIds) {
+    return call(Operations.releaseBranch(xid, branchId).inResources(resourceIds));
+  }
+
   /** Releases every row of the xid, and returns how many came free. The xid can take rows again. */
   public long releaseTransaction(String xid) {
     return call(Operations.releaseTransaction(xid));
+  }
+
+  /** Does {@link #releaseTransaction(String)} only in the partitions of the named resources. */
+  public long releaseTransaction(String xid, Collection<String> resourceIds) {
+    return call(Operations.releaseTransaction(xid).inResources(resourceIds));
   }
 
   /**
@@ -82,6 +99,11 @@ public final class RowlockClient implements AutoCloseable {
    */
   public long releaseAndClose(String xid) {
     return call(Operations.releaseAndClose(xid));
+  }
+
+  /** Does {@link #releaseAndClose(String)} only in the partitions of the named resources. */
+  public long releaseAndClose(String xid, Collection<String> resourceIds) {
+    return call(Operations.releaseAndClose(xid).inResources(resourceIds));
   }
 
   /** Releases some of the xid's rows, and returns how many came free. */
@@ -94,9 +116,19 @@ public final class RowlockClient implements AutoCloseable {
     call(Operations.markRollbacking(xid));
   }
 
+  /** Does {@link #markRollbacking(String)} only in the partitions of the named resources. */
+  public void markRollbacking(String xid, Collection<String> resourceIds) {
+    call(Operations.markRollbacking(xid).inResources(resourceIds));
+  }
+
   /** Extends the xid's lease, and returns what is left of it. */
   public Duration renew(String xid, Duration lease) {
     return call(Operations.renew(xid, lease));
+  }
+
+  /** Does {@link #renew(String, Duration)} only in the partitions of the named resources. */
+  public Duration renew(String xid, Duration lease, Collection<String> resourceIds) {
+    return call(Operations.renew(xid, lease).inResources(resourceIds));
   }
 
   /** Frees and closes any xid, with an audit entry. It needs the admin role. */
@@ -117,6 +149,16 @@ public final class RowlockClient implements AutoCloseable {
   /** Lists the requests that wait in the server that the client is using. */
   public List<Wait> listWaits() {
     return call(Operations.listWaits());
+  }
+
+  /** Lists the requests that wait in any coordinator of the lock table. */
+  public List<Wait> listAllWaits() {
+    return call(Operations.listAllWaits());
+  }
+
+  /** Lists the last 100 deadlocks of all coordinators, newest first. */
+  public List<Deadlock> listDeadlocks() {
+    return call(Operations.listDeadlocks());
   }
 
   /** Lists forced releases and lapsed leases, newest first. It needs the admin role. */
@@ -141,7 +183,7 @@ public final class RowlockClient implements AutoCloseable {
   }
 
   private <T> T call(Operation<T> operation) {
-    return Futures.await(cluster.call(operation));
+    return Futures.await(cluster.callInCurrentTrace(operation));
   }
 
   /** The settings of a client. A bad one is an {@link IllegalArgumentException} at once. */
@@ -149,6 +191,7 @@ public final class RowlockClient implements AutoCloseable {
     private final List<HttpUrl> urls = new ArrayList<>();
     private String token;
     private Trust trust;
+    private Traces traces = Traces.NONE;
 
     /** Far longer than a commit takes, and short enough to leave time for other servers. */
     private Duration attemptTimeout = Duration.ofSeconds(3);
@@ -198,11 +241,21 @@ public final class RowlockClient implements AutoCloseable {
       return this;
     }
 
+    /**
+     * Passes the caller's trace on to the servers. The supplier runs on the thread that makes a
+     * call or begins a transaction, and returns the value of the W3C header {@code traceparent}, or
+     * null for none.
+     */
+    public Builder traceparent(Supplier<String> current) {
+      traces = new Traces(Objects.requireNonNull(current, "current"));
+      return this;
+    }
+
     /** Returns the client. It connects when it is first used. */
     public RowlockClient build() {
       Threads threads = new Threads();
       Http http = new Http(threads, attemptTimeout, token, trust);
-      return new RowlockClient(new Cluster(urls, http, threads, attemptTimeout, deadline));
+      return new RowlockClient(new Cluster(urls, http, threads, traces, attemptTimeout, deadline));
     }
 
     private static HttpUrl parse(String text) {

@@ -29,7 +29,7 @@ final class Scopes {
   }
 
   <T, E extends Exception> T run(TransactionOptions options, Transaction.Work<T, E> work) throws E {
-    Transaction transaction = begin(options);
+    Transaction transaction = begin(options, cluster.traces.current());
     T value;
     try {
       value = work.run(transaction);
@@ -43,7 +43,7 @@ final class Scopes {
 
   <T> CompletableFuture<T> runAsync(
       TransactionOptions options, Function<Transaction, ? extends CompletionStage<T>> work) {
-    Transaction transaction = begin(options);
+    Transaction transaction = begin(options, cluster.traces.current());
     CompletableFuture<T> result = new CompletableFuture<>();
     // Cancelling a future does not stop the work behind it, which may be writing to the rows. So a
     // cancellation only ends its acquires, and the rollback waits until the work is over.
@@ -72,11 +72,12 @@ final class Scopes {
     return left;
   }
 
-  private synchronized Transaction begin(TransactionOptions options) {
+  private synchronized Transaction begin(TransactionOptions options, String traceparent) {
     if (closed) {
       throw new RowlockException("client_closed", "the client is closed");
     }
-    Transaction transaction = new Transaction(cluster, Objects.requireNonNull(options, "options"));
+    Transaction transaction =
+        new Transaction(cluster, Objects.requireNonNull(options, "options"), traceparent);
     unfinished.add(transaction);
     return transaction;
   }
@@ -133,9 +134,10 @@ final class Scopes {
 
   private void mark(Transaction transaction) {
     String xid = transaction.xid();
+    Operation<Void> mark = transaction.requests().markRollbacking();
     transaction.keeper().ending();
     try {
-      Futures.join(cluster.call(Operations.markRollbacking(xid)));
+      Futures.join(cluster.call(mark));
       transaction.keeper().marked();
     } catch (ClosedException lost) {
       finish(transaction);
@@ -146,7 +148,7 @@ final class Scopes {
           lost);
     } catch (RowlockException failure) {
       // Until the mark is confirmed, a lease could lapse under changes that were never undone.
-      finishInBackground(transaction, Operations.markRollbacking(xid));
+      finishInBackground(transaction, mark);
       throw stillHeld(xid, "it could not be marked rollbacking", failure);
     }
   }
@@ -165,7 +167,7 @@ final class Scopes {
   /** Throws {@link LocksLostException} if the rows were not held to the end. */
   private void release(Transaction transaction) {
     Keeper keeper = transaction.keeper();
-    Operation<Long> release = Operations.releaseAndClose(transaction.xid());
+    Operation<Long> release = transaction.requests().releaseAndClose();
     // A lease that runs out during a slow release was still good for all of the work.
     boolean wasLost = transaction.isLost();
     keeper.ending();

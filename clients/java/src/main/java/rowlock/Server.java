@@ -1,5 +1,6 @@
 package rowlock;
 
+import com.google.gson.JsonArray;
 import com.google.gson.JsonObject;
 import java.io.IOException;
 import java.time.Duration;
@@ -7,7 +8,7 @@ import java.util.Collections;
 import java.util.EnumMap;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.Collectors;
+import java.util.StringJoiner;
 import okhttp3.HttpUrl;
 import okhttp3.Response;
 import okio.BufferedSource;
@@ -54,12 +55,26 @@ final class Server {
       attempts.forEach(this::sendAlone);
       return;
     }
-    String body =
-        attempts.stream()
-            .map(
-                attempt -> "{\"" + attempt.operation.route.nameInBatch + "\":" + attempt.body + "}")
-            .collect(Collectors.joining(",", "{\"requests\":[", "]}"));
-    http.exchange(urls.get(Route.BATCH), body, attempts, response -> readBatch(response, attempts));
+    http.exchange(
+        urls.get(Route.BATCH),
+        batchBody(attempts),
+        null,
+        attempts,
+        response -> readBatch(response, attempts));
+  }
+
+  private static String batchBody(List<Attempt> attempts) {
+    StringJoiner requests = new StringJoiner(",", "[", "]");
+    JsonArray traceparents = new JsonArray();
+    for (Attempt attempt : attempts) {
+      requests.add("{\"" + attempt.operation.route.nameInBatch + "\":" + attempt.body + "}");
+      traceparents.add(attempt.operation.traceparent);
+    }
+    boolean isTraced = attempts.stream().anyMatch(attempt -> attempt.operation.traceparent != null);
+    return "{\"requests\":"
+        + requests
+        + (isTraced ? ",\"traceparents\":" + traceparents : "")
+        + "}";
   }
 
   private void sendAlone(Attempt attempt) {
@@ -69,6 +84,7 @@ final class Server {
     http.exchange(
         urlOf(attempt.operation),
         attempt.body,
+        attempt.operation.traceparent,
         Collections.singletonList(attempt),
         response -> readAlone(response, attempt));
   }

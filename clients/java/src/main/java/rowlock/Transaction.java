@@ -21,6 +21,7 @@ public final class Transaction {
   private final String xid = UUID.randomUUID().toString();
   private final Cluster cluster;
   private final TransactionOptions options;
+  private final ScopedRequests requests;
   private final Keeper keeper;
 
   private final List<Undo> undoSteps = new ArrayList<>();
@@ -48,10 +49,11 @@ public final class Transaction {
     void run() throws Exception;
   }
 
-  Transaction(Cluster cluster, TransactionOptions options) {
+  Transaction(Cluster cluster, TransactionOptions options, String traceparent) {
     this.cluster = cluster;
     this.options = options;
-    this.keeper = new Keeper(cluster, xid, options.lease);
+    this.requests = new ScopedRequests(xid, traceparent);
+    this.keeper = new Keeper(cluster, requests, options.lease);
   }
 
   /** Returns the xid that the client made up. */
@@ -100,6 +102,10 @@ public final class Transaction {
     return keeper.lost.isDone();
   }
 
+  ScopedRequests requests() {
+    return requests;
+  }
+
   Keeper keeper() {
     return keeper;
   }
@@ -125,16 +131,18 @@ public final class Transaction {
 
   private CompletableFuture<Grant> take(String resourceId, Rows rows, Duration wait) {
     CompletableFuture<Grant> result = new CompletableFuture<>();
+    String traceparent = cluster.traces.current();
     Acquire request;
     synchronized (this) {
       if (!takesRows) {
         throw new CancellationException("the transaction " + xid + " has ended, or was cancelled");
       }
       request = options.applyTo(Acquire.of(xid, ++lastBranchId, resourceId, rows).withWait(wait));
+      requests.addResource(resourceId);
       acquires.add(result);
     }
     long asked = System.nanoTime();
-    CompletableFuture<Grant> call = cluster.call(request.operation());
+    CompletableFuture<Grant> call = cluster.call(request.operation().inTrace(traceparent));
     call.thenCompose(grant -> keep(grant, asked))
         .whenComplete((grant, failure) -> Futures.complete(result, grant, failure));
     result.whenComplete(

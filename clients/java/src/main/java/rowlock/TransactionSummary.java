@@ -2,6 +2,8 @@ package rowlock;
 
 import java.time.Duration;
 import java.time.Instant;
+import java.util.Collections;
+import java.util.List;
 import java.util.Optional;
 import java.util.OptionalLong;
 
@@ -11,7 +13,9 @@ public final class TransactionSummary {
   private Long transactionId;
   private long rows;
   private String status;
+  private Long rollbackingForMs;
   private String owner;
+  private List<String> owners = Collections.emptyList();
   private String since;
   private long ageMs;
   private Long leaseMs;
@@ -38,9 +42,19 @@ public final class TransactionSummary {
     return "rollbacking".equals(status);
   }
 
-  /** Returns the name that its acquires gave. */
+  /** Returns how long ago it was marked, if it was. A server of the first release does not say. */
+  public Optional<Duration> rollbackingFor() {
+    return Optional.ofNullable(rollbackingForMs).map(Duration::ofMillis);
+  }
+
+  /** Returns one of the names that its acquires gave. */
   public Optional<String> owner() {
     return Optional.ofNullable(owner);
+  }
+
+  /** Returns all of those names, sorted. A server of the first release gives none. */
+  public List<String> owners() {
+    return Collections.unmodifiableList(owners);
   }
 
   /** Returns when its oldest row was taken. */

@@ -8,6 +8,7 @@ import java.util.OptionalLong;
 
 /** A request that waits in one server. */
 public final class Wait {
+  private String coordinator;
   private String xid;
   private Long branchId;
   private String owner;
@@ -17,6 +18,11 @@ public final class Wait {
   private long remainingMs;
 
   private Wait() {}
+
+  /** Returns the coordinator in which it waits. A server of the first release does not say. */
+  public Optional<String> coordinator() {
+    return Optional.ofNullable(coordinator);
+  }
 
   /** Returns its xid. A check may have none. */
   public Optional<String> xid() {

@@ -12,6 +12,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.time.Instant;
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
 import java.util.concurrent.CancellationException;
@@ -257,5 +258,76 @@ class OperationsTrial {
 
   private static Path write(Path folder, String name, String text) throws IOException {
     return Files.write(folder.resolve(name), text.getBytes(StandardCharsets.UTF_8));
+  }
+
+  @Test
+  void onlyThoseWhoAskWaitThroughRollback() throws Exception {
+    client.acquire(take("ann", Rows.of("stock", 1, 2, 3)));
+    client.markRollbacking("ann");
+    Acquire request = take("bob", Rows.of("stock", 1)).withWait(LONG);
+    assertThrows(ConflictException.class, () -> client.acquire(request));
+    assertEquals(0, client.listWaits().size());
+
+    AsyncRowlockClient async = client.async();
+    final CompletableFuture<Grant> single = async.acquire(request.withWaitThroughRollback(true));
+    final CompletableFuture<Grant> scoped =
+        async.transaction(
+            TransactionOptions.defaults().withWaitThroughRollback(true).withOwner("checkout"),
+            tx -> tx.acquireAsync("shop", Rows.of("stock", 2), LONG));
+    final CompletableFuture<Lockable> check =
+        async.check(
+            Check.of("shop", Rows.of("stock", 3)).withWait(LONG).withWaitThroughRollback(true));
+    Await.until(
+        "all three are blocked",
+        () -> client.listWaits().stream().filter(wait -> !wait.blockedBy().isEmpty()).count() == 3);
+    client.releaseTransaction("ann");
+    assertTrue(single.get().fence().isPresent());
+    assertTrue(scoped.get().fence().isPresent());
+    assertTrue(check.get().isLockable());
+  }
+
+  @Test
+  void waitsAndDeadlocksOfAnotherCoordinatorAreListed() throws Exception {
+    client.acquire(take("ann", Rows.of("stock", 1)));
+    client.acquire(take("bob", Rows.of("stock", 2)));
+    try (RowlockServer second = new RowlockServer(database);
+        RowlockClient other =
+            RowlockClient.builder(second.url()).token(RowlockServer.LOCK_TOKEN).build()) {
+      other.async().acquire(take("ann", Rows.of("stock", 2)).withWait(LONG));
+      Await.until("the wait is shared", () -> client.listAllWaits().size() == 1);
+      String coordinator = other.listWaits().get(0).coordinator().get();
+      assertEquals(coordinator, client.async().listAllWaits().get().get(0).coordinator().get());
+      assertEquals(0, client.listWaits().size());
+
+      Acquire closing = take("bob", Rows.of("stock", 1)).withWait(LONG);
+      DeadlockException refused =
+          assertThrows(DeadlockException.class, () -> other.acquire(closing));
+      Await.until("the deadlock is listed", () -> !client.listDeadlocks().isEmpty());
+      Deadlock deadlock = client.async().listDeadlocks().get().get(0);
+      assertEquals(refused.cycle().toString(), deadlock.cycle().toString());
+      assertEquals("bob", deadlock.victim());
+      assertEquals(coordinator, deadlock.coordinator());
+      assertEquals(0, Duration.between(deadlock.at(), Instant.now()).toHours());
+    }
+  }
+
+  @Test
+  void listingShowsEveryOwnerAndHowLongAnUndoHasRun() {
+    client.acquire(take("ann", ROW).withOwner("checkout"));
+    client.acquire(Acquire.of("ann", 2, "shop", Rows.of("stock", 8)).withOwner("billing"));
+    TransactionSummary running = client.listTransactions(Filter.all()).items().get(0);
+    assertEquals(Arrays.asList("billing", "checkout"), running.owners());
+    assertFalse(running.rollbackingFor().isPresent());
+    assertEquals(
+        0, client.listLocks(Filter.all().withRollbackingFor(Duration.ZERO)).items().size());
+
+    client.markRollbacking("ann");
+    Filter stuck = Filter.all().withRollbackingFor(Duration.ofMillis(50));
+    Await.until("the mark is old enough", () -> client.listLocks(stuck).items().size() == 2);
+    TransactionSummary marked = client.listTransactions(stuck).items().get(0);
+    assertTrue(marked.rollbackingFor().get().toMillis() >= 50);
+    assertEquals(
+        0,
+        client.listTransactions(stuck.withRollbackingFor(Duration.ofMinutes(10))).items().size());
   }
 }

@@ -49,6 +49,10 @@ final class ScriptedServer implements AutoCloseable {
       this.body = json.isJsonObject() ? json.getAsJsonObject() : new JsonObject();
     }
 
+    String header(String name) {
+      return exchange.getRequestHeaders().getFirst(name);
+    }
+
     void answer(int status, String text) throws IOException {
       write(status, text);
       end();

@@ -22,12 +22,19 @@ public final class RowlockServer implements AutoCloseable {
   private final Path folder = Program.newFolder("rowlock");
   private final Database database;
   private final List<String> arguments = new ArrayList<>();
+  private final Map<String, String> variables;
   private Program program;
   private String url;
 
   /** Starts one with these further flags. */
   public RowlockServer(Database database, String... flags) {
+    this(database, Collections.emptyMap(), flags);
+  }
+
+  /** Starts one with these further environment variables and flags. */
+  public RowlockServer(Database database, Map<String, String> variables, String... flags) {
     this.database = database;
+    this.variables = variables;
     Collections.addAll(arguments, "serve", "--listen", "127.0.0.1:" + Program.freePort());
     Collections.addAll(arguments, flags);
     start();
@@ -36,7 +43,11 @@ public final class RowlockServer implements AutoCloseable {
   /** Runs {@code rowlock migrate}, which adopts Seata's table. */
   public static void adopt(Database database) {
     Program migrate =
-        rowlock(Program.newFolder("migrate"), database, Collections.singletonList("migrate"));
+        rowlock(
+            Program.newFolder("migrate"),
+            database,
+            Collections.emptyMap(),
+            Collections.singletonList("migrate"));
     if (migrate.awaitExit() != 0) {
       throw new AssertionError(migrate.output());
     }
@@ -49,7 +60,7 @@ public final class RowlockServer implements AutoCloseable {
 
   /** Starts it again after a kill, and waits until it serves. */
   public void start() {
-    program = rowlock(folder, database, arguments);
+    program = rowlock(folder, database, variables, arguments);
     url = program.awaitLine("listening on ");
   }
 
@@ -79,12 +90,16 @@ public final class RowlockServer implements AutoCloseable {
     kill();
   }
 
-  private static Program rowlock(Path folder, Database database, List<String> arguments) {
+  private static Program rowlock(
+      Path folder,
+      Database database,
+      Map<String, String> furtherVariables,
+      List<String> arguments) {
     String binary =
         System.getenv().getOrDefault("ROWLOCK_TEST_BINARY", "../../target/debug/rowlock");
     List<String> command = new ArrayList<>(arguments);
     command.add(0, Paths.get(binary).toAbsolutePath().toString());
-    Map<String, String> variables = new HashMap<>();
+    Map<String, String> variables = new HashMap<>(furtherVariables);
     variables.put("ROWLOCK_DATABASE_URL", database.url());
     variables.put(
         "ROWLOCK_TOKENS",

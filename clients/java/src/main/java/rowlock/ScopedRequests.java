@@ -1,0 +1,44 @@
+package rowlock;
+
+import java.time.Duration;
+import java.util.Set;
+import java.util.concurrent.ConcurrentSkipListSet;
+
+/**
+ * The requests that the client makes for a scoped transaction. Each names the resources in which
+ * rows have been asked for so far, and joins the trace in which the transaction began.
+ */
+final class ScopedRequests {
+  final String xid;
+
+  /** Null for none. */
+  private final String traceparent;
+
+  private final Set<String> resourceIds = new ConcurrentSkipListSet<>();
+
+  ScopedRequests(String xid, String traceparent) {
+    this.xid = xid;
+    this.traceparent = traceparent;
+  }
+
+  /** Call it before the acquire is sent, since one that is never answered may still be granted. */
+  void addResource(String resourceId) {
+    resourceIds.add(resourceId);
+  }
+
+  Operation<Duration> renew(Duration lease) {
+    return scoped(Operations.renew(xid, lease));
+  }
+
+  Operation<Void> markRollbacking() {
+    return scoped(Operations.markRollbacking(xid));
+  }
+
+  Operation<Long> releaseAndClose() {
+    return scoped(Operations.releaseAndClose(xid));
+  }
+
+  private <T> Operation<T> scoped(Operation<T> operation) {
+    return operation.inResources(resourceIds).inTrace(traceparent);
+  }
+}
