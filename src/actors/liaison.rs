@@ -23,9 +23,10 @@ use crate::{
 /// Between attempts to listen, while the database is away.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// Waking others takes longer the more rows they wait for. Beyond this much, it rests between runs.
-const QUICK_WAKE: Duration = Duration::from_millis(2);
+/// Waking others after every single release would cost a busy caller a third of its rate.
+const SHORTEST_REST: Duration = Duration::from_millis(5);
 
+/// Waking others takes longer the more rows they wait for, and the rest grows with it, up to this.
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
 /// Asks the manager what to post in the exchange that begins now.
@@ -165,10 +166,7 @@ async fn wake_others(store: &Store, inbox: &Inbox) {
         if let Err(failure) = store.partitions.wake_others(&unwanted).await {
             tracing::debug!("cannot wake other coordinators: {failure}");
         }
-        let took = began.elapsed();
-        if took > QUICK_WAKE {
-            sleep((2 * (took - QUICK_WAKE)).min(LONGEST_REST)).await;
-        }
+        sleep((2 * began.elapsed()).clamp(SHORTEST_REST, LONGEST_REST)).await;
     }
 }
 
