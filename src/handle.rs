@@ -1,9 +1,12 @@
 //! The way in for any tokio program.
 
-use std::{future::Future, thread};
+use std::{future::Future, thread, time::Duration};
 
 use actix::{Addr, Handler, Message};
-use tokio::sync::oneshot;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
 
 use crate::{
     Acquire, AuditEntry, Check, Config, Deadlock, Error, ForceRelease, Grant, Health, Lease,
@@ -238,6 +241,19 @@ impl Locks {
             #[cfg(feature = "client")]
             Coordinator::Remote(client) => client.shutdown().await,
         }
+    }
+
+    /// Refuses new [scoped transactions](Self::transaction), waits up to `patience` for the others
+    /// to end, and then does a [`shutdown`](Self::shutdown) in the time that is left.
+    ///
+    /// [`Error::Unreleased`] names those whose end has not been confirmed. Dropping the future
+    /// only stops the waiting.
+    pub async fn close(&self, patience: Duration) -> Result<(), Error> {
+        let began = Instant::now();
+        timeout(patience, self.register.close()).await.ok();
+        timeout(patience.saturating_sub(began.elapsed()), self.shutdown()).await.ok();
+        let xids = self.register.unreleased();
+        if xids.is_empty() { Ok(()) } else { Err(Error::Unreleased { xids }) }
     }
 
     fn submit<R: Operation>(

@@ -4,13 +4,13 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use tokio::sync::{oneshot, watch};
 
-use super::{
-    SHUT_DOWN, attempts::Attempts, cluster::Cluster, forms, server::Server, trace::Traceparent,
-};
+use super::{attempts::Attempts, cluster::Cluster, forms, server::Server, trace::Traceparent};
 use crate::{
     Error,
     model::{Answer, Request},
 };
+
+pub const SHUT_DOWN: &str = "the handle has been shut down";
 
 /// A larger request gains little from a batch, and would delay the others in it.
 const MAX_SHARED_ROWS: usize = 256;

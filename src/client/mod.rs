@@ -24,7 +24,7 @@ use tokio::{
 pub use builder::Remote;
 use {
     attempts::Attempts,
-    call::Call,
+    call::{Call, SHUT_DOWN},
     cluster::Cluster,
     server::Server,
     trace::{TraceSource, Traceparent},
@@ -36,8 +36,6 @@ use crate::{
     model::{Answer, Request},
     wire::{self, AuditQuery, FilterQuery, NoQuery, WaitsQuery, Wire},
 };
-
-const SHUT_DOWN: &str = "the handle has been shut down";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Client {

@@ -11,8 +11,8 @@ use std::{
 use super::{
     backlog::{Backlog, Batch, Work},
     messages::Job,
+    span::OpenSpan,
     ticket::Ticket,
-    trace::OpenSpan,
 };
 use crate::model::{Answer, Attempt, Error, Failure, Look, Outcome, Released, partition_of};
 

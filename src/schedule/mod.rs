@@ -13,20 +13,23 @@
 //! what to ask the table next, so a wrong belief costs time and never exclusion.
 
 mod backlog;
+mod caller;
 mod fanout;
 mod holders;
 mod ledger;
 mod messages;
 mod queue;
 mod route;
+mod span;
 mod ticket;
 mod trace;
 
 pub(crate) use backlog::Work;
+pub(crate) use caller::Caller;
 pub(crate) use fanout::{Departure, Fanout};
 pub(crate) use holders::Holders;
 pub(crate) use ledger::Ledger;
 pub(crate) use messages::{Command, Effect, Job, Notice};
 pub(crate) use queue::Queue;
-pub(crate) use ticket::Caller;
-pub(crate) use trace::{OpenSpan, Trace};
+pub(crate) use span::OpenSpan;
+pub(crate) use trace::Trace;

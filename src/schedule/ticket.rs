@@ -6,10 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::oneshot;
-
-use super::trace::{BatchFacts, OpenSpan, Trace};
-use crate::model::{Answer, Error, Failure, FailureKind, FromAnswer, Request, Resource, Row, Xid};
+use super::{
+    caller::Caller,
+    span::{BatchFacts, OpenSpan},
+};
+use crate::model::{Answer, Error, Failure, FailureKind, Request, Resource, Row, Xid};
 
 /// A request's place in the order of arrival.
 pub(crate) type Id = u64;
@@ -52,26 +53,6 @@ enum Reply {
     Given,
 }
 
-/// Whoever waits for an answer.
-pub(crate) trait Caller: Send {
-    fn answer(self: Box<Self>, answer: Result<Answer, Error>);
-    fn has_gone(&self) -> bool;
-
-    fn trace(&mut self) -> Option<&mut Trace> {
-        None
-    }
-}
-
-impl<T: FromAnswer> Caller for oneshot::Sender<Result<T, Error>> {
-    fn answer(self: Box<Self>, answer: Result<Answer, Error>) {
-        self.send(answer.map(T::from_answer)).ok();
-    }
-
-    fn has_gone(&self) -> bool {
-        self.is_closed()
-    }
-}
-
 /// The ledger, a queue and the backlog share it. A message could not stop an acquire that is about
 /// to be sent, nor say in time whether one was.
 pub(crate) struct Ticket {
@@ -97,10 +78,6 @@ struct State {
 }
 
 impl State {
-    fn trace(&mut self) -> Option<&mut Trace> {
-        self.caller.as_mut()?.trace()
-    }
-
     fn end_attempt(&mut self) {
         self.attempts_in_flight = self.attempts_in_flight.saturating_sub(1);
         if self.attempts_in_flight == 0 {
@@ -158,15 +135,15 @@ impl Ticket {
     pub(super) fn enter(&self, phase: Phase) -> Phase {
         let mut state = self.state();
         if let Phase::InLine { row, .. } = phase
-            && let Some(trace) = state.trace()
+            && let Some(caller) = &mut state.caller
         {
-            trace.wait_for(&self.rows()[row]);
+            caller.waits_for(&self.rows()[row]);
         }
         mem::replace(&mut state.phase, phase)
     }
 
     pub(super) fn span_in_batch(&self, batch: BatchFacts) -> Option<OpenSpan> {
-        Some(self.state().trace()?.join_batch(batch))
+        self.state().caller.as_mut()?.joins_batch(batch)
     }
 
     pub fn has_been_blocked(&self) -> bool {

@@ -2,11 +2,12 @@
 //!
 //! A request whose span nobody subscribes to has no [`Trace`], and nothing is allocated for it.
 
-use std::mem;
+use tracing::{Span, debug_span, field::Empty};
 
-use tracing::{Span, debug_span, dispatcher::with_default, field::Empty};
-
-use super::ticket::Caller;
+use super::{
+    caller::Caller,
+    span::{BatchFacts, OpenSpan},
+};
 use crate::model::{Answer, Error, Request, Row, Shown};
 
 /// Subscribers choose the spans by this, so it must never change.
@@ -28,40 +29,6 @@ impl Trace {
         }
         Some(Box::new(Self { span: OpenSpan(span), wait: None, caller }))
     }
-
-    /// A waiter is put back in line whenever a row changes hands, and all of that is one wait.
-    pub(super) fn wait_for(&mut self, row: &Row) {
-        self.wait.get_or_insert_with(|| {
-            self.span.child(|parent| {
-                debug_span!(
-                    target: TARGET, parent: parent, "wait",
-                    rowlock.table = %Shown(&row.table),
-                    rowlock.pk = %Shown(&row.pk),
-                )
-            })
-        });
-    }
-
-    /// Ends any wait. The span is to be kept for as long as the batch is at the database.
-    pub(super) fn join_batch(&mut self, batch: BatchFacts) -> OpenSpan {
-        self.wait = None;
-        self.span.child(|parent| {
-            debug_span!(
-                target: TARGET, parent: parent, "batch",
-                rowlock.batch.kind = if batch.writes { "write" } else { "read" },
-                rowlock.batch.size = batch.size as i64,
-                rowlock.partition = batch.partition as i64,
-                otel.status_code = Empty,
-            )
-        })
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct BatchFacts {
-    pub writes: bool,
-    pub size: usize,
-    pub partition: usize,
 }
 
 impl Caller for Trace {
@@ -85,33 +52,31 @@ impl Caller for Trace {
         self.caller.as_ref().is_some_and(|caller| caller.has_gone())
     }
 
-    fn trace(&mut self) -> Option<&mut Trace> {
-        Some(self)
+    /// A waiter is put back in line whenever a row changes hands, and all of that is one wait.
+    fn waits_for(&mut self, row: &Row) {
+        self.wait.get_or_insert_with(|| {
+            self.span.child(|parent| {
+                debug_span!(
+                    target: TARGET, parent: parent, "wait",
+                    rowlock.table = %Shown(&row.table),
+                    rowlock.pk = %Shown(&row.pk),
+                )
+            })
+        });
     }
-}
 
-/// A span that ends when it is dropped. The caller's thread may have a subscriber of its own, and
-/// that of the coordinator's thread would panic over a parent that it has never seen.
-pub(crate) struct OpenSpan(Span);
-
-impl OpenSpan {
-    pub fn set_failed(&self) {
-        self.0.record("otel.status_code", "error");
-    }
-
-    fn child(&self, make: impl FnOnce(&Span) -> Span) -> Self {
-        let child =
-            self.0.with_subscriber(|(_, subscriber)| with_default(subscriber, || make(&self.0)));
-        Self(child.unwrap_or_else(Span::none))
-    }
-}
-
-impl Drop for OpenSpan {
-    fn drop(&mut self) {
-        let span: Span = mem::replace(&mut self.0, Span::none());
-        if let Some(subscriber) = span.with_subscriber(|(_, subscriber)| subscriber.clone()) {
-            with_default(&subscriber, || drop(span));
-        }
+    /// Ends any wait. The span is to be kept for as long as the batch is at the database.
+    fn joins_batch(&mut self, batch: BatchFacts) -> Option<OpenSpan> {
+        self.wait = None;
+        Some(self.span.child(|parent| {
+            debug_span!(
+                target: TARGET, parent: parent, "batch",
+                rowlock.batch.kind = if batch.writes { "write" } else { "read" },
+                rowlock.batch.size = batch.size as i64,
+                rowlock.partition = batch.partition as i64,
+                otel.status_code = Empty,
+            )
+        }))
     }
 }
 

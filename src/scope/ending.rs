@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::{runtime::Handle, sync::oneshot, time::sleep};
 use tracing::Instrument;
 
-use super::{Scope, UndoStep, locks_lost};
+use super::running::{Scope, UndoStep, locks_lost};
 use crate::{
     Error, Locks, MarkRollbacking, ReleaseTransaction, Released, Resource, Xid,
     guard::{Keeper, confirm_held, is_definite_loss},

@@ -2,22 +2,21 @@
 
 mod ending;
 mod register;
+mod running;
 
 use std::{
-    fmt::{self, Display},
+    fmt::Display,
     panic::{AssertUnwindSafe, resume_unwind},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 
 use ending::{Ending, Exit};
 pub(crate) use register::Register;
+pub use running::Scope;
 
-use crate::{Acquire, CloseReason, Error, Grant, Guard, Locks, Resource, Rows, Xid};
-
-type UndoStep = BoxFuture<'static, Result<(), String>>;
+use crate::{Error, Guard, Locks};
 
 /// The settings of a transaction that is yet to [`run`](Self::run), from [`Locks::transaction`].
 #[derive(Debug)]
@@ -85,7 +84,7 @@ impl ScopedTransaction {
             None => locks.guard_for_fresh_xid(),
         };
         locks.register().begin(guard.xid())?;
-        let scope = Scope(Arc::new(Shared { locks, guard, owner, progress: Mutex::default() }));
+        let scope = Scope::new(locks, guard, owner);
         let ending = Ending::new(scope.clone());
         match AssertUnwindSafe(async { body(scope).await }).catch_unwind().await {
             Ok(Ok(value)) => {
@@ -104,100 +103,4 @@ impl ScopedTransaction {
             }
         }
     }
-}
-
-/// A running [`ScopedTransaction`], as its body sees it. Its clones may go to other tasks.
-#[derive(Clone)]
-pub struct Scope(Arc<Shared>);
-
-struct Shared {
-    locks: Locks,
-    guard: Guard,
-    owner: Option<String>,
-    progress: Mutex<Progress>,
-}
-
-#[derive(Default)]
-struct Progress {
-    branches: i64,
-    undo_steps: Vec<UndoStep>,
-    has_ended: bool,
-}
-
-impl Scope {
-    /// The xid that was made up for the transaction.
-    pub fn xid(&self) -> &Xid {
-        self.0.guard.xid()
-    }
-
-    /// Takes rows as a new branch, and is refused at once if another xid holds one.
-    ///
-    /// Dropping the future withdraws an unsent acquire. A sent one is covered by the ending.
-    pub async fn acquire(&self, resource: Resource, rows: Rows) -> Result<Grant, Error> {
-        self.acquire_with(resource, rows, |request| request).await
-    }
-
-    /// Like [`acquire`](Self::acquire), with `options` that add a wait or flags to the request.
-    pub async fn acquire_with(
-        &self,
-        resource: Resource,
-        rows: Rows,
-        options: impl FnOnce(Acquire) -> Acquire,
-    ) -> Result<Grant, Error> {
-        if let Some(why) = self.0.guard.known_loss() {
-            return Err(locks_lost(self.xid(), why));
-        }
-        let branch_id: i64 = self.next_branch(&resource)?;
-        let labelled = |mut request: Acquire| {
-            request.owner.clone_from(&self.0.owner);
-            options(request)
-        };
-        self.0.guard.acquire(branch_id, resource, rows, labelled).await
-    }
-
-    /// Registers a step that undoes a change. It is run, with the rows still held, only if the
-    /// body fails, panics or is dropped. Steps run last first, and the first failure stops them.
-    pub fn on_rollback<E: Display>(
-        &self,
-        step: impl Future<Output = Result<(), E>> + Send + 'static,
-    ) {
-        let mut progress = self.progress();
-        if progress.has_ended {
-            tracing::error!(xid = %self.xid(), "an undo step came after the end, and will not run");
-            return;
-        }
-        progress.undo_steps.push(step.map(|done| done.map_err(|error| error.to_string())).boxed());
-    }
-
-    /// Resolves with [`Error::LocksLost`] when the rows are lost, or can no longer be known to be
-    /// held. Under a lease, that is before it can have lapsed. Dropping the future changes nothing.
-    pub fn lost(&self) -> impl Future<Output = Error> + Send + use<> {
-        let xid: Xid = self.xid().clone();
-        self.0.guard.lost().map(move |why| locks_lost(&xid, why))
-    }
-
-    fn next_branch(&self, resource: &Resource) -> Result<i64, Error> {
-        let mut progress = self.progress();
-        if progress.has_ended {
-            return Err(Error::Closed { xid: self.xid().clone(), reason: CloseReason::Released });
-        }
-        // Under this lock, so that an ending on another thread cannot leave the resource out.
-        self.0.guard.note_resource(resource);
-        progress.branches += 1;
-        Ok(progress.branches)
-    }
-
-    fn progress(&self) -> MutexGuard<'_, Progress> {
-        self.0.progress.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl fmt::Debug for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scope").field("xid", self.xid()).finish_non_exhaustive()
-    }
-}
-
-fn locks_lost(xid: &Xid, why: Error) -> Error {
-    Error::LocksLost { xid: xid.clone(), why: Box::new(why) }
 }

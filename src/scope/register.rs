@@ -1,13 +1,10 @@
 //! A handle's record of the scoped transactions that may still hold rows.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout},
-};
+use tokio::sync::watch;
 
-use crate::{Error, Locks, Xid};
+use crate::{Error, Xid};
 
 /// Shared by all clones of a handle.
 #[derive(Clone, Debug, Default)]
@@ -21,24 +18,6 @@ struct State {
     given_up: BTreeSet<Xid>,
     is_closing: bool,
     has_stopped: bool,
-}
-
-impl Locks {
-    /// Refuses new [scoped transactions](Self::transaction), waits up to `patience` for the others
-    /// to end, and then does a [`shutdown`](Self::shutdown) in the time that is left.
-    ///
-    /// [`Error::Unreleased`] names those whose end has not been confirmed. Dropping the future
-    /// only stops the waiting.
-    pub async fn close(&self, patience: Duration) -> Result<(), Error> {
-        let (began, Register(state)) = (Instant::now(), self.register());
-        state.send_modify(|state| state.is_closing = true);
-        let mut changes: watch::Receiver<State> = state.subscribe();
-        timeout(patience, changes.wait_for(|state| state.unfinished.is_empty())).await.ok();
-        timeout(patience.saturating_sub(began.elapsed()), self.shutdown()).await.ok();
-        let state = state.borrow();
-        let xids: Vec<Xid> = state.unfinished.union(&state.given_up).cloned().collect();
-        if xids.is_empty() { Ok(()) } else { Err(Error::Unreleased { xids }) }
-    }
 }
 
 impl Register {
@@ -55,6 +34,18 @@ impl Register {
 
     pub fn give_up(&self, xid: &Xid) {
         self.0.send_if_modified(|state| state.given_up.insert(xid.clone()));
+    }
+
+    /// Refuses new transactions, and resolves when the others have ended.
+    pub async fn close(&self) {
+        self.0.send_modify(|state| state.is_closing = true);
+        self.0.subscribe().wait_for(|state| state.unfinished.is_empty()).await.ok();
+    }
+
+    /// The transactions whose end has not been confirmed.
+    pub fn unreleased(&self) -> Vec<Xid> {
+        let state = self.0.borrow();
+        state.unfinished.union(&state.given_up).cloned().collect()
     }
 
     /// Ends the repeating in the background, which could never succeed after a shutdown.

@@ -13,7 +13,6 @@ use tokio_postgres::{
 };
 
 use super::{
-    connection::Arguments,
     error::setup_failed,
     names::Names,
     sql::{CITUS_FUNCTIONS, FUNCTIONS, sql_file},
@@ -60,8 +59,12 @@ pub(super) async fn require_own_placement(client: &Client, home: &Names) -> Resu
     let mut schemas: Vec<String> =
         home.partitions().into_iter().map(|names| names.schema).collect();
     schemas.push(home.schema.clone());
-    let arguments: &Arguments = &[(&schemas, Type::TEXT_ARRAY), (&home.table, Type::TEXT)];
-    let tables = client.query_typed(sql_file!("citus", distributed), arguments).await;
+    let tables = client
+        .query_typed(
+            sql_file!("citus", distributed),
+            &[(&schemas, Type::TEXT_ARRAY), (&home.table, Type::TEXT)],
+        )
+        .await;
 
     let mut placed = 0;
     for table in tables.map_err(setup_failed)? {

@@ -7,7 +7,7 @@ use crate::{
     schedule::{
         messages::{Company, Job},
         route::{Lane, Route},
-        trace::{BatchFacts, OpenSpan},
+        span::{BatchFacts, OpenSpan},
     },
 };
 

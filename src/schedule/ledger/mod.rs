@@ -28,10 +28,11 @@ use self::{
     wakeups::Wakeups,
 };
 use super::{
+    caller::Caller,
     holders::Holders,
     messages::{Command, Effect, Job, Notice, Scope},
     route,
-    ticket::{Caller, Id, Phase, Ticket},
+    ticket::{Id, Phase, Ticket},
 };
 use crate::model::{
     Answer, CloseReason, Error, KeyMode, Limits, News, Outcome, Post, Request, Resource, Stats,
