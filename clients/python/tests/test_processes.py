@@ -98,8 +98,8 @@ def test_an_ending_that_ctrl_c_interrupts_is_confirmed_before_the_exit(
         server.answer = lambda route, body: released(1)
         printed, errors = child.communicate(timeout=PATIENCE)
     assert (printed, child.returncode) == ("", -signal.SIGINT), errors
-    assert set(server.routes[1:]) == {ending}
-    assert len(server.routes) > 2
+    assert set(server.routes[1:]) - {"locks"} == {ending}
+    assert server.routes.count(ending) > 1
 
 
 def test_a_forked_child_can_use_the_client_and_leaves_its_parents_locks_alone(

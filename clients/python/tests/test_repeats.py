@@ -1,6 +1,8 @@
 """What is repeated, where, and what the caller hears when time is up."""
 
+import socket
 import time
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -21,6 +23,7 @@ UNKNOWN_OUTCOMES: list[Reply] = [
     (307, ""),
 ]
 NOTHING_CHANGED = [refusal("unavailable"), refusal("overloaded"), refusal("too_slow")]
+RESOURCE_WITH_PASSWORD = "jdbc:mysql://db/shop?user=ann o'hara&password=hunter2"
 
 
 def acquire(locks: Client, wait: float = 0) -> rowlock.Grant:
@@ -64,6 +67,32 @@ def test_a_read_has_no_unknown_outcome() -> None:
         pytest.raises(rowlock.UnavailableError),
     ):
         locks.check("shop", {"stock": 7})
+
+
+@pytest.mark.parametrize("fault", [HANG_UP, (502, "<h1>Bad Gateway</h1>"), (99999, "not HTTP")])
+def test_a_failed_listing_does_not_show_a_resources_password(
+    fault: Reply, caplog: pytest.LogCaptureFixture
+) -> None:
+    with (
+        Scripted(fault) as server,
+        Client(server.url, deadline=0.5) as locks,
+        pytest.raises(rowlock.UnavailableError) as failed,
+    ):
+        locks.list_locks(resource_id=RESOURCE_WITH_PASSWORD)
+    assert "trying again" in caplog.text
+    assert "hunter2" not in caplog.text + "".join(traceback.format_exception(failed.value))
+
+
+def test_nor_does_a_listing_whose_connection_times_out() -> None:
+    # Nobody accepts the connection, so the TLS handshake never ends.
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"https://127.0.0.1:{mute.getsockname()[1]}"
+        with (
+            Client(url, attempt_timeout=0.2, deadline=0.65) as locks,
+            pytest.raises(rowlock.UnavailableError) as failed,
+        ):
+            locks.list_locks(resource_id=RESOURCE_WITH_PASSWORD)
+    assert "hunter2" not in "".join(traceback.format_exception(failed.value))
 
 
 def test_a_refusal_after_an_unknown_outcome_is_that_refusal() -> None:

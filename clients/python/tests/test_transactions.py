@@ -145,6 +145,54 @@ def test_the_owner_hears_of_a_loss_and_nothing_is_undone(
         tx.raise_if_lost()
 
 
+@pytest.mark.parametrize("lease", [None, 600])
+@pytest.mark.parametrize("close", [False, True])
+def test_rows_that_another_has_released_unnoticed_are_not_undone(
+    locks: Client, shop: str, lease: float | None, close: bool
+) -> None:
+    with (
+        pytest.raises(rowlock.RollbackFailedError, match="new holders"),
+        locks.transaction(lease=lease) as tx,
+    ):
+        tx.acquire(shop, {"stock": 7})
+        tx.on_rollback(pytest.fail, "an undo ran on rows that were lost")
+        locks.release_transaction(tx.xid, close=close)
+        locks.acquire(shop, 1, shop, {"stock": 7})
+        raise KeyError
+    assert statuses(locks, shop) == ["locked"]
+
+
+def test_a_transaction_that_was_never_granted_rows_is_undone(locks: Client) -> None:
+    undone: list[str] = []
+    with pytest.raises(KeyError), locks.transaction() as tx:
+        tx.on_rollback(undone.append, "step")
+        raise KeyError
+    assert undone == ["step"]
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_without_a_listing_only_a_known_loss_prevents_the_undo(is_closed: bool) -> None:
+    replies = {
+        "acquire": GRANTED,
+        "renew": refusal("closed", reason="released") if is_closed else refusal("unavailable"),
+        "rollbacking": MARKED,
+        "locks": refusal("unavailable"),
+        "release/transaction": released(1),
+    }
+    undone: list[str] = []
+    with Scripted() as server, Client(server.url, deadline=1) as locks:
+        server.answer = lambda route, body: replies.get(route, refusal("not_found"))
+        with (
+            pytest.raises(rowlock.RollbackFailedError if is_closed else rowlock.LocksLostError),
+            locks.transaction(lease=1) as tx,
+        ):
+            tx.on_rollback(undone.append, "step")
+            tx.acquire("shop", {"stock": 7})
+            tx.wait_lost(PATIENCE)
+            tx.raise_if_lost()
+    assert undone == ([] if is_closed else ["step"])
+
+
 def test_a_lease_is_renewed_also_after_a_wait_that_was_longer(locks: Client, shop: str) -> None:
     locks.acquire(shop, 1, shop, {"stock": 7}, lease=2.5)
     with locks.transaction(lease=2.5) as tx:
@@ -180,7 +228,7 @@ def test_a_lease_outlives_a_silent_server(own_server: Server, server: Server, sh
 @pytest.mark.parametrize("ending", ["release/transaction", "rollbacking"])
 def test_renewals_go_on_until_the_ending_is_confirmed(ending: str) -> None:
     def answer(route: str, body: object) -> Reply:
-        if route == "batch":
+        if route in ("batch", "locks"):
             return refusal("not_found")
         if route == ending:
             since_the_first_try = server.routes[server.routes.index(ending) :]

@@ -1,6 +1,7 @@
 """HTTP exchanges, with each failure told as a request that never left or one that may have."""
 
 import io
+import re
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
@@ -52,15 +53,23 @@ class Http:
                 method, url, params=query, data=data, headers=headers, allow_redirects=False
             ) as response:
                 yield response
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as failure:
+        except aiohttp.ClientConnectorError as failure:
             raise UnavailableError(f"{url} could not be reached: {failure}") from failure
+        except aiohttp.ConnectionTimeoutError:
+            # Not chained: its message has the query.
+            raise UnavailableError(f"{url} could not be reached in time") from None
         except (aiohttp.ClientError, OSError) as failure:
             # Not chained: some of aiohttp's errors carry the request's headers, token and all.
-            problem = f"{type(failure).__name__}: {failure}"
+            problem = f"{type(failure).__name__}: {_without_query(str(failure))}"
             raise OutcomeUnknownError(f"{url} failed with {problem}") from None
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _without_query(message: str) -> str:
+    """aiohttp may quote the URL, and a listing's query can hold a resource with its password."""
+    return re.sub(r"\?\S*", "", message)
 
 
 def is_tls_failure(failure: Error) -> bool:

@@ -100,6 +100,17 @@ class Keeper:
             pass
         return None
 
+    async def ask_if_gone(self) -> ClosedError | None:
+        """Returns why the rows that were granted are gone, if they are known to be."""
+        try:
+            has_no_rows = self.was_granted and not await self._holds_rows()
+        except Error:
+            # A listing needs every partition, and an unrelated one must not prevent the undo.
+            has_no_rows = False
+        if self.certain_loss and isinstance(self.certain_loss.__cause__, ClosedError):
+            return self.certain_loss.__cause__
+        return _released_by_another() if has_no_rows else None
+
     def refused(self, why: ClosedError | NoLeaseError) -> None:
         was_taken = isinstance(why, ClosedError) and why.reason not in ("released", "rollbacking")
         if was_taken or not self.is_ending:
@@ -159,12 +170,15 @@ class Keeper:
     def _report_late_renewal(self) -> None:
         self.doubt(UnavailableError("the lease was not renewed in time"))
 
+    async def _holds_rows(self) -> bool:
+        page = await self._cluster.call(operations.list_locks({"xid": self._xid, "limit": 1}))
+        return bool(page.items)
+
     async def _watch(self) -> None:
-        any_row = operations.list_locks({"xid": self._xid, "limit": 1})
         while True:
             await asyncio.sleep(_WATCH_INTERVAL)
             try:
-                if not (await self._cluster.call(any_row)).items:
+                if not await self._holds_rows():
                     self.refused(await self.ask_why_empty() or _released_by_another())
                     return
             except Error as failure:

@@ -138,12 +138,15 @@ class Scope:
             # Until the mark is confirmed, a lease could lapse under changes that were never undone.
             self._scopes.finish_in_background(self.xid, mark)
             raise self._still_held("it could not be marked rollbacking", failure) from failure
-        # A mark also succeeds for an xid whose rows someone else has released.
-        loss = self.keeper.certain_loss
-        if loss and isinstance(loss.__cause__, ClosedError):
-            raise self._too_late_to_undo(loss.__cause__) from loss.__cause__
         self._is_marked = True
         self.keeper.marked()
+        # A mark also succeeds for an xid whose rows someone else has released.
+        try:
+            gone = await self.keeper.ask_if_gone()
+        except asyncio.CancelledError as cancelled:
+            raise await self.give_up_undo(cancelled) from cancelled
+        if gone:
+            raise self._too_late_to_undo(gone) from gone
 
     async def give_up_undo(self, failure: BaseException) -> RollbackFailedError:
         if self._is_marked:

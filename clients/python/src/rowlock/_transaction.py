@@ -29,7 +29,12 @@ class Transaction:
 
     @property
     def xid(self) -> str:
-        """The xid that the client made up."""
+        """The xid that the client made up.
+
+        The block's ending names only the resources in which it asked for rows itself, so on a
+        partitioned table it may not release rows that others take under this xid: to share an xid,
+        make your own and end it yourself.
+        """
         return self._scope.xid
 
     def acquire(
