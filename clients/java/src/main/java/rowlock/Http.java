@@ -96,12 +96,14 @@ final class Http {
   }
 
   private static final class Exchange implements Callback {
+    /** Without its query, since a listing's can hold a resource with its password. */
     private final HttpUrl url;
+
     private final List<Attempt> attempts;
     private final ResponseReader reader;
 
     Exchange(HttpUrl url, List<Attempt> attempts, ResponseReader reader) {
-      this.url = url;
+      this.url = url.newBuilder().query(null).build();
       this.attempts = attempts;
       this.reader = reader;
     }

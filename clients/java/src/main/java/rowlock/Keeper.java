@@ -1,6 +1,7 @@
 package rowlock;
 
 import java.time.Duration;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
 
@@ -9,7 +10,10 @@ final class Keeper {
   /** How often rows without a lease are looked up, in case an operator has taken them. */
   private static final Duration WATCH_INTERVAL = Duration.ofSeconds(1);
 
-  /** Its callbacks run on the client's own threads, and must not block. */
+  /**
+   * The first report to the owner, which may be only a doubt. Its callbacks run on the client's own
+   * threads, and must not block.
+   */
   final CompletableFuture<LocksLostException> lost = new CompletableFuture<>();
 
   private final Cluster cluster;
@@ -18,6 +22,10 @@ final class Keeper {
   /** Null if there is none, or once the mark has ended it. */
   private Duration lease;
 
+  /** A server's word that the rows or their lease are gone, or null. */
+  private LocksLostException certainLoss;
+
+  private CompletableFuture<?> firstRenewal = CompletableFuture.completedFuture(null);
   private boolean wasGranted;
   private boolean isEnding;
   private boolean isStopped;
@@ -30,7 +38,10 @@ final class Keeper {
     this.lease = lease;
   }
 
-  /** Starts looking after rows that were asked for at that reading of the clock. */
+  /**
+   * Starts looking after rows that were asked for at that reading of the clock. The future
+   * completes when the owner may hear of the grant, or of the loss.
+   */
   synchronized CompletableFuture<?> granted(long asked) {
     boolean isFirst = !wasGranted;
     wasGranted = true;
@@ -39,15 +50,19 @@ final class Keeper {
     } else if (isFirst && System.nanoTime() - asked > lease.toNanos() / 3) {
       // After a long wait, the time of asking says little about when the lease began.
       expectRenewal(System.nanoTime());
-      return CompletableFuture.anyOf(renew(), lost);
+      firstRenewal = CompletableFuture.anyOf(renew(), lost);
     } else if (isFirst) {
       renewed(asked);
     }
-    return CompletableFuture.completedFuture(null);
+    return firstRenewal;
   }
 
   synchronized boolean wasGranted() {
     return wasGranted;
+  }
+
+  synchronized Optional<LocksLostException> certainLoss() {
+    return Optional.ofNullable(certainLoss);
   }
 
   /**
@@ -72,21 +87,72 @@ final class Keeper {
     lapseAlarm.cancel(false);
   }
 
-  void lose(Throwable why) {
-    lost.complete(
-        new LocksLostException(
-            "the locks of " + requests.xid + " are lost: " + why.getMessage(), why));
+  /**
+   * Throws {@link ClosedException} if the rows of a marked xid are gone. The mark also succeeds for
+   * an xid whose rows someone else has released. It blocks.
+   */
+  void confirmStillHeld() {
+    boolean hasNoRows = wasGranted() && isListedWithoutRows();
+    Throwable knownLoss = certainLoss().map(Throwable::getCause).orElse(null);
+    if (knownLoss instanceof ClosedException) {
+      throw (ClosedException) knownLoss;
+    }
+    if (hasNoRows) {
+      throw releasedByAnother();
+    }
+  }
+
+  /**
+   * Throws {@link LocksLostException} unless a release that freed nothing can be the repeat of one
+   * whose answer was lost. It blocks.
+   */
+  void confirmNotTaken() {
+    try {
+      Futures.join(askWhatClosedIt());
+    } catch (RowlockException why) {
+      if (meansTaken(why) || !meansGone(why)) {
+        throw lose(why);
+      }
+    }
+  }
+
+  private boolean isListedWithoutRows() {
+    try {
+      return Futures.join(listOneLock()).items().isEmpty();
+    } catch (RowlockException unknown) {
+      // A listing needs every partition, and an unrelated one must not prevent the undo.
+      return false;
+    }
+  }
+
+  private synchronized LocksLostException lose(Throwable why) {
+    String verdict = meansGone(why) ? " are lost: " : " may be lost: ";
+    LocksLostException loss =
+        new LocksLostException("the locks of " + requests.xid + verdict + why.getMessage(), why);
+    if (meansGone(why)) {
+      certainLoss = loss;
+    }
+    lost.complete(loss);
+    return loss;
   }
 
   /** Asks what closed an xid that has no rows. With no lease to extend, this changes nothing. */
-  CompletableFuture<?> askWhatClosedIt() {
+  private CompletableFuture<?> askWhatClosedIt() {
     return cluster.call(requests.renew(WATCH_INTERVAL));
   }
 
-  /** Whether the refusal says that a lapse or an operator took the rows. */
-  static boolean meansTaken(Throwable refusal) {
-    String reason = refusal instanceof ClosedException ? ((ClosedException) refusal).reason() : "";
-    return "expired".equals(reason) || "forced".equals(reason);
+  /** Whether a server said that the rows or their lease are gone. Any other failure is a doubt. */
+  private static boolean meansGone(Throwable failure) {
+    return failure instanceof ClosedException || failure instanceof NoLeaseException;
+  }
+
+  /** Whether the xid was closed by something that cannot be its own mark or release. */
+  private static boolean meansTaken(Throwable failure) {
+    if (!(failure instanceof ClosedException)) {
+      return false;
+    }
+    String reason = ((ClosedException) failure).reason();
+    return !"released".equals(reason) && !"rollbacking".equals(reason);
   }
 
   private synchronized CompletableFuture<?> renew() {
@@ -140,9 +206,11 @@ final class Keeper {
   }
 
   private void watch() {
-    cluster
-        .call(Operations.listLocks(Filter.all().withXid(requests.xid).withLimit(1)))
-        .whenComplete(this::afterWatch);
+    listOneLock().whenComplete(this::afterWatch);
+  }
+
+  private CompletableFuture<Page<Lock>> listOneLock() {
+    return cluster.call(Operations.listLocks(Filter.all().withXid(requests.xid).withLimit(1)));
   }
 
   private synchronized void afterWatch(Page<Lock> held, Throwable failure) {
@@ -151,6 +219,10 @@ final class Keeper {
     }
     if (failure != null) {
       refused(failure);
+      if (Futures.isOutage(failure)) {
+        // The rows may still be held, and their loss after this doubt must fail the commit.
+        lookAfter(WATCH_INTERVAL, this::watch);
+      }
     } else if (held.items().isEmpty()) {
       askWhatClosedIt().whenComplete((remaining, why) -> refused(closure(why)));
     } else {
@@ -159,9 +231,11 @@ final class Keeper {
   }
 
   private Throwable closure(Throwable why) {
-    return why instanceof ClosedException
-        ? why
-        : new ClosedException("its rows were released", "released");
+    return why instanceof ClosedException ? why : releasedByAnother();
+  }
+
+  private static ClosedException releasedByAnother() {
+    return new ClosedException("its rows were released", "released");
   }
 
   private synchronized void refused(Throwable why) {

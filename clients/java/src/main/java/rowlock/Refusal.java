@@ -16,15 +16,16 @@ final class Refusal {
 
   private Refusal() {}
 
-  static RowlockException read(JsonObject json) {
+  /** The status is that of the response in which it came. */
+  static RowlockException read(JsonObject json, int status) {
     Refusal refusal = Json.read(json, Refusal.class);
     if (refusal.error == null || refusal.message == null) {
       throw new JsonParseException("it is not a refusal");
     }
-    return refusal.toException();
+    return refusal.toException(status);
   }
 
-  private RowlockException toException() {
+  private RowlockException toException(int status) {
     switch (error) {
       case "conflict":
         return new ConflictException(message, holders);
@@ -53,7 +54,10 @@ final class Refusal {
       case "outcome_unknown":
         return new OutcomeUnknownException(message, null);
       default:
-        return new RowlockException(error, message);
+        // A gateway's own JSON can have the same fields, and it cannot know that nothing changed.
+        return status >= 500
+            ? new OutcomeUnknownException(status + " " + error + ": " + message, null)
+            : new RowlockException(error, message);
     }
   }
 }

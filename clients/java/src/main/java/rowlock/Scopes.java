@@ -4,7 +4,9 @@ import java.time.Duration;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
+import java.util.TreeSet;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
@@ -21,6 +23,9 @@ final class Scopes {
 
   /** Those that are running, or whose mark or release is being repeated in the background. */
   private final Set<Transaction> unfinished = new HashSet<>();
+
+  /** The xids whose mark or release was refused in the background. */
+  private final Set<String> givenUp = new HashSet<>();
 
   private boolean closed;
 
@@ -56,7 +61,7 @@ final class Scopes {
     return result;
   }
 
-  /** Waits for the unfinished transactions, and returns the xids of those that outlast the time. */
+  /** Waits for the unfinished transactions, and returns the xids that may still hold rows. */
   synchronized String[] close(Duration patience) {
     closed = true;
     long deadline = System.nanoTime() + patience.toNanos();
@@ -67,9 +72,11 @@ final class Scopes {
     } catch (InterruptedException interrupted) {
       Thread.currentThread().interrupt();
     }
-    String[] left = unfinished.stream().map(Transaction::xid).sorted().toArray(String[]::new);
+    Set<String> left = new TreeSet<>(givenUp);
+    unfinished.forEach(transaction -> left.add(transaction.xid()));
+    givenUp.clear();
     unfinished.clear();
-    return left;
+    return left.toArray(new String[0]);
   }
 
   private synchronized Transaction begin(TransactionOptions options, String traceparent) {
@@ -132,6 +139,7 @@ final class Scopes {
     }
   }
 
+  /** Returns if the undo steps may run. */
   private void mark(Transaction transaction) {
     String xid = transaction.xid();
     Operation<Void> mark = transaction.requests().markRollbacking();
@@ -139,6 +147,7 @@ final class Scopes {
     try {
       Futures.join(cluster.call(mark));
       transaction.keeper().marked();
+      transaction.keeper().confirmStillHeld();
     } catch (ClosedException lost) {
       finish(transaction);
       throw new RollbackFailedException(
@@ -169,34 +178,37 @@ final class Scopes {
     Keeper keeper = transaction.keeper();
     Operation<Long> release = transaction.requests().releaseAndClose();
     // A lease that runs out during a slow release was still good for all of the work.
-    boolean wasLost = transaction.isLost();
+    Optional<LocksLostException> reported = Optional.ofNullable(keeper.lost.getNow(null));
     keeper.ending();
+    long released;
     try {
-      long released = Futures.join(cluster.call(release));
-      // Nothing is freed after a loss, but also by the repeat of a release whose answer was lost.
-      if (released == 0 && keeper.wasGranted() && !wasLost) {
-        wasLost = wasTaken(keeper);
-      }
-      finish(transaction);
+      released = Futures.join(cluster.call(release));
     } catch (RowlockException failure) {
       if (!failure.isOutage()) {
         finish(transaction);
         throw failure;
       }
       finishInBackground(transaction, release);
+      throwIfPresent(keeper.certainLoss());
+      throwIfPresent(reported);
+      return;
     }
-    if (wasLost) {
-      throw keeper.lost.join();
+    try {
+      keeper.stop();
+      // A doubt no longer counts: if the release found the rows, they were held throughout.
+      throwIfPresent(keeper.certainLoss());
+      if (released == 0 && keeper.wasGranted()) {
+        keeper.confirmNotTaken();
+      }
+    } finally {
+      finish(transaction);
     }
   }
 
-  private static boolean wasTaken(Keeper keeper) {
-    Throwable refusal = keeper.askWhatClosedIt().handle((remaining, why) -> why).join();
-    boolean wasTaken = Keeper.meansTaken(refusal);
-    if (wasTaken) {
-      keeper.lose(refusal);
+  private static void throwIfPresent(Optional<LocksLostException> loss) {
+    if (loss.isPresent()) {
+      throw loss.get();
     }
-    return wasTaken;
   }
 
   private void finishInBackground(Transaction transaction, Operation<?> last) {
@@ -207,10 +219,18 @@ final class Scopes {
         .whenComplete(
             (answer, failure) -> {
               if (failure != null) {
-                LOG.error("{} may still hold rows: {}", transaction.xid(), failure.getMessage());
+                giveUp(transaction, failure);
               }
               finish(transaction);
             });
+  }
+
+  private synchronized void giveUp(Transaction transaction, Throwable why) {
+    LOG.error("{} may still hold rows: {}", transaction.xid(), why.getMessage());
+    // Otherwise closing has named it already.
+    if (unfinished.contains(transaction)) {
+      givenUp.add(transaction.xid());
+    }
   }
 
   private void finish(Transaction transaction) {

@@ -104,7 +104,7 @@ final class Server {
     if (response.code() == 200) {
       attempt.answer.complete(json);
     } else {
-      attempt.answer.completeExceptionally(Refusal.read(json));
+      attempt.answer.completeExceptionally(Refusal.read(json, response.code()));
     }
   }
 
@@ -119,7 +119,9 @@ final class Server {
       attempts.forEach(this::sendAlone);
     } else {
       JsonObject refusal = Json.parse(response.body().string());
-      attempts.forEach(attempt -> attempt.answer.completeExceptionally(Refusal.read(refusal)));
+      for (Attempt attempt : attempts) {
+        attempt.answer.completeExceptionally(Refusal.read(refusal, response.code()));
+      }
     }
   }
 
@@ -128,7 +130,7 @@ final class Server {
       JsonObject line = Json.parse(lines.readUtf8LineStrict());
       Attempt attempt = attempts.get(Json.required(line, "index").getAsInt());
       if (line.has("refusal")) {
-        attempt.answer.completeExceptionally(Refusal.read(line.getAsJsonObject("refusal")));
+        attempt.answer.completeExceptionally(Refusal.read(line.getAsJsonObject("refusal"), 200));
       } else {
         attempt.answer.complete(Json.required(line, "answer").getAsJsonObject());
       }

@@ -56,7 +56,11 @@ public final class Transaction {
     this.keeper = new Keeper(cluster, requests, options.lease);
   }
 
-  /** Returns the xid that the client made up. */
+  /**
+   * Returns the xid that the client made up. The transaction's ending names only the resources in
+   * which it asked for rows itself, so on a partitioned table it may not release rows that others
+   * take under this xid: to share an xid, make your own and end it yourself.
+   */
   public String xid() {
     return xid;
   }
@@ -91,7 +95,8 @@ public final class Transaction {
 
   /**
    * Returns a stage that completes when the rows are lost, or can no longer be known to be held.
-   * Under a lease, that is before it can have lapsed. Stop writing then.
+   * Under a lease, that is before it can have lapsed. Stop writing then. From then on, an
+   * acquire fails with the same exception.
    */
   public CompletionStage<LocksLostException> lost() {
     return keeper.lost.thenApplyAsync(Function.identity(), cluster.threads.workers);
@@ -137,6 +142,10 @@ public final class Transaction {
       if (!takesRows) {
         throw new CancellationException("the transaction " + xid + " has ended, or was cancelled");
       }
+      if (isLost()) {
+        result.completeExceptionally(keeper.lost.join());
+        return result;
+      }
       request = options.applyTo(Acquire.of(xid, ++lastBranchId, resourceId, rows).withWait(wait));
       requests.addResource(resourceId);
       acquires.add(result);
@@ -144,6 +153,7 @@ public final class Transaction {
     long asked = System.nanoTime();
     CompletableFuture<Grant> call = cluster.call(request.operation().inTrace(traceparent));
     call.thenCompose(grant -> keep(grant, asked))
+        .thenApply(this::unlessLost)
         .whenComplete((grant, failure) -> Futures.complete(result, grant, failure));
     result.whenComplete(
         (grant, failure) -> {
@@ -160,5 +170,12 @@ public final class Transaction {
       return CompletableFuture.completedFuture(grant);
     }
     return keeper.granted(asked).thenApply(started -> grant);
+  }
+
+  private Grant unlessLost(Grant grant) {
+    if (isLost()) {
+      throw keeper.lost.join();
+    }
+    return grant;
   }
 }

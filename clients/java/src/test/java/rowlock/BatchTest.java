@@ -76,6 +76,13 @@ class BatchTest {
     ScriptedServer.failure(UnavailableException.class, bob.answer);
   }
 
+  @Test
+  void gatewaysOwnErrorLeavesEachUnknown() throws Exception {
+    sendBoth().refuse(502, "Bad Gateway");
+    ScriptedServer.failure(OutcomeUnknownException.class, ann.answer);
+    ScriptedServer.failure(OutcomeUnknownException.class, bob.answer);
+  }
+
   @ParameterizedTest
   @CsvSource({"404, not_found, /v1/release/transaction", "413, too_large, /v1/batch"})
   void refusedBatchGoesByTheSingleRoutes(int status, String error, String nextPath)

@@ -6,16 +6,20 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import java.io.IOException;
+import java.io.PrintWriter;
+import java.io.StringWriter;
 import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
+import okhttp3.HttpUrl;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
 import rowlock.testing.Await;
 import rowlock.testing.Program;
 
@@ -44,6 +48,8 @@ class RepeatTest {
         "408 | {'error': 'too_slow', 'message': ''}",
         "502 | <h1>Bad Gateway</h1>",
         "502 | {'error': 'upstream'}",
+        "502 | {'error': 'Bad Gateway', 'message': 'the upstream closed'}",
+        "500 | {'error': 'Internal Server Error', 'message': ''}",
         "200 | {'status': 'a proxy is well'}",
         "200 | {'fence': "
       })
@@ -109,6 +115,27 @@ class RepeatTest {
     first.close();
     ScriptedServer.failure(OutcomeUnknownException.class, write);
     ScriptedServer.failure(UnavailableException.class, read);
+  }
+
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void failedListingDoesNotShowThePasswordOfItsResource(boolean isAnswered) throws Exception {
+    Threads threads = new Threads();
+    Http http = new Http(threads, LONG, null, null);
+    Filter filter = Filter.all().withResourceId("jdbc:mysql://db/shop?password=hunter2");
+    Attempt listing = new Attempt(Operations.listLocks(filter), 0);
+    new Server(HttpUrl.get(first.url()), http, threads).send(listing);
+    if (isAnswered) {
+      first.next().answer(502, "<h1>Bad Gateway</h1>");
+    } else {
+      first.next().end();
+    }
+    // The warning in the log and the caller's exception are both made from this one.
+    StringWriter shown = new StringWriter();
+    ScriptedServer.failure(RowlockException.class, listing.answer)
+        .printStackTrace(new PrintWriter(shown));
+    assertTrue(shown.toString().contains("/v1/locks"), shown.toString());
+    assertFalse(shown.toString().contains("hunter2"), shown.toString());
   }
 
   @Test

@@ -26,6 +26,7 @@ import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 import rowlock.testing.Await;
 import rowlock.testing.Database;
@@ -240,6 +241,39 @@ class TransactionTrial {
     assertTrue(undone.isEmpty());
   }
 
+  @ParameterizedTest
+  @CsvSource({"false, false", "false, true", "true, false", "true, true"})
+  void rowsThatAnotherHasReleasedAreNotUndone(boolean hasLease, boolean closes) {
+    Transaction.Work<Void, IOException> work =
+        tx -> {
+          takeRowWithUndo(tx);
+          assertEquals(
+              1, closes ? client.releaseAndClose(tx.xid()) : client.releaseTransaction(tx.xid()));
+          client.acquire(Acquire.of("next", 1, "shop", ROW));
+          throw new IOException("declined");
+        };
+    TransactionOptions options = hasLease ? LEASED.withLease(LONG) : TransactionOptions.defaults();
+    Exception failure =
+        assertThrows(RollbackFailedException.class, () -> client.transaction(options, work));
+    assertInstanceOf(ClosedException.class, failure.getCause());
+    assertTrue(undone.isEmpty());
+    assertEquals("next", held().get(0).xid());
+  }
+
+  @Test
+  void acquireAfterKnownLossTakesNothing() {
+    Transaction.Work<Void, Exception> work =
+        tx -> {
+          tx.acquire("shop", ROW);
+          client.releaseTransaction(tx.xid());
+          tx.lost().toCompletableFuture().get();
+          assertThrows(LocksLostException.class, () -> tx.acquire("shop", ROW));
+          assertEquals(0, held().size());
+          return null;
+        };
+    assertThrows(LocksLostException.class, () -> client.transaction(work));
+  }
+
   @Test
   void leaseOutlivesLongWaitAndSilentServer() {
     try (RowlockServer first = new RowlockServer(database);
@@ -262,18 +296,48 @@ class TransactionTrial {
   }
 
   @Test
-  void ownerThatIsCutOffIsToldOfTheLoss() {
-    Transaction.Work<Void, Exception> work =
-        tx -> {
-          tx.acquire("shop", ROW);
-          server.pause();
-          assertInstanceOf(
-              UnavailableException.class, tx.lost().toCompletableFuture().get().getCause());
-          server.resume();
-          return null;
-        };
-    assertThrows(LocksLostException.class, () -> client.transaction(LEASED, work));
+  void ownerThatIsCutOffIsToldBeforeItsLeaseGoesToAnother() {
+    try (RowlockServer own = new RowlockServer(database);
+        RowlockClient cutOff =
+            RowlockClient.builder(own.url()).token(RowlockServer.LOCK_TOKEN).build()) {
+      Transaction.Work<Void, RuntimeException> work =
+          tx -> {
+            tx.acquire("shop", ROW);
+            own.pause();
+            client.acquire(Acquire.of("next", 1, "shop", ROW).withWait(LONG));
+            boolean wasTold = tx.isLost();
+            own.resume();
+            assertTrue(wasTold);
+            return null;
+          };
+      Throwable cause =
+          assertThrows(LocksLostException.class, () -> cutOff.transaction(LEASED, work)).getCause();
+      assertEquals("expired", assertInstanceOf(ClosedException.class, cause).reason());
+    }
+  }
+
+  @Test
+  void doubtAloneDoesNotFailTheCommit() {
+    try (RowlockClient hasty = builder().deadline(Duration.ofSeconds(2)).build()) {
+      Throwable doubt = hasty.transaction(this::takeRowAndSitOutAnOutage);
+      assertInstanceOf(UnavailableException.class, doubt.getCause());
+    }
     assertEquals(0, held().size());
+  }
+
+  @Test
+  void lossAfterDoubtFailsTheCommit() {
+    try (RowlockClient hasty = builder().deadline(Duration.ofSeconds(2)).build()) {
+      Transaction.Work<Void, RuntimeException> work =
+          tx -> {
+            takeRowAndSitOutAnOutage(tx);
+            client.releaseTransaction(tx.xid());
+            Await.until("the loss is noticed", () -> tx.keeper().certainLoss().isPresent());
+            return null;
+          };
+      Exception loss = assertThrows(LocksLostException.class, () -> hasty.transaction(work));
+      assertInstanceOf(ClosedException.class, loss.getCause());
+    }
   }
 
   @Test
@@ -316,6 +380,13 @@ class TransactionTrial {
     assertEquals(0, program.awaitExit(), program.output());
     assertTrue(program.output().endsWith("1 left in stock\n"), program.output());
     assertEquals(0, held().size());
+  }
+
+  private LocksLostException takeRowAndSitOutAnOutage(Transaction tx) {
+    takeRowAndKillServer(tx);
+    LocksLostException doubt = tx.lost().toCompletableFuture().join();
+    server.start();
+    return doubt;
   }
 
   private String takeRowAndKillServer(Transaction tx) {
