@@ -11,6 +11,8 @@ from servers import wait_until
 
 import rowlock
 from rowlock import Client
+from rowlock._http import Http
+from rowlock._settings import parse_settings
 
 UNKNOWN_OUTCOMES: list[Reply] = [
     HANG_UP,
@@ -83,15 +85,17 @@ def test_a_failed_listing_does_not_show_a_resources_password(
     assert "hunter2" not in caplog.text + "".join(traceback.format_exception(failed.value))
 
 
-def test_nor_does_a_listing_whose_connection_times_out() -> None:
+@pytest.mark.anyio
+async def test_nor_does_a_listing_whose_connection_times_out() -> None:
     # Nobody accepts the connection, so the TLS handshake never ends.
     with socket.create_server(("127.0.0.1", 0)) as mute:
         url = f"https://127.0.0.1:{mute.getsockname()[1]}"
-        with (
-            Client(url, attempt_timeout=0.2, deadline=0.65) as locks,
-            pytest.raises(rowlock.UnavailableError) as failed,
-        ):
-            locks.list_locks(resource_id=RESOURCE_WITH_PASSWORD)
+        # In a whole client, the attempt's own timer would race with the connection's.
+        http = Http(parse_settings(url, None, None, 0.1, 1, None))
+        with pytest.raises(rowlock.UnavailableError) as failed:
+            async with http.exchange("GET", url, query={"resource_id": RESOURCE_WITH_PASSWORD}):
+                pass
+        await http.close()
     assert "hunter2" not in "".join(traceback.format_exception(failed.value))
 
 
