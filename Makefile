@@ -48,7 +48,7 @@ test:
 	@$(call WITH_ROWLOCK,debug) env $(MAVEN) -Pchecks verify
 
 test-upgrade:
-	@scripts/install cc openssl postgres ps
+	@scripts/install cc openssl postgres ps git
 	@mkdir -p "$(PREVIOUS)"
 	git archive --output "$(PREVIOUS)/source.tar" $(PREVIOUS_RELEASE)
 	tar -xf "$(PREVIOUS)/source.tar" -C "$(PREVIOUS)"

@@ -46,7 +46,7 @@ enum Command {
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(doctor::Args),
 
-    /// Upgrade the tables, adopt Seata's with its locks, or change the key mode of an empty table
+    /// Upgrade the tables, create partitions, adopt Seata's table, or change an empty one's key mode
     #[command(after_help = migrate::EXAMPLES)]
     Migrate(migrate::Args),
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use rowlock::{Error, ListAudit, ListDeadlocks, ListLocks, ListTransactions, ListWaits, Locks};
 use serde_json::{Value, json};
 
-use super::{Nothing, Reply, given, to_json};
+use super::{Nothing, Reply, set_if_some, to_json};
 use crate::cli::{output, settings::parse};
 
 /// Each is a title, and the field that it shows.
@@ -104,16 +104,16 @@ pub struct Filter {
 impl Filter {
     fn parse(&self) -> Result<rowlock::Filter, Error> {
         use rowlock::Filter as Chosen;
-        let mut chosen = given(Chosen::default(), parsed(&self.xid)?, Chosen::xid);
-        chosen = given(chosen, self.transaction_id, Chosen::transaction_id);
-        chosen = given(chosen, self.branch, Chosen::branch_id);
-        chosen = given(chosen, parsed(&self.resource)?, Chosen::resource);
-        chosen = given(chosen, self.table.as_ref(), Chosen::table);
-        chosen = given(chosen, self.pk.as_ref(), Chosen::pk);
-        chosen = given(chosen, self.owner.as_ref(), Chosen::owner);
-        chosen = given(chosen, parsed(&self.status)?, Chosen::status);
-        chosen = given(chosen, self.rollbacking_for, Chosen::rollbacking_for);
-        Ok(given(chosen, self.older_than, Chosen::older_than))
+        let mut chosen = set_if_some(Chosen::default(), parsed(&self.xid)?, Chosen::xid);
+        chosen = set_if_some(chosen, self.transaction_id, Chosen::transaction_id);
+        chosen = set_if_some(chosen, self.branch, Chosen::branch_id);
+        chosen = set_if_some(chosen, parsed(&self.resource)?, Chosen::resource);
+        chosen = set_if_some(chosen, self.table.as_ref(), Chosen::table);
+        chosen = set_if_some(chosen, self.pk.as_ref(), Chosen::pk);
+        chosen = set_if_some(chosen, self.owner.as_ref(), Chosen::owner);
+        chosen = set_if_some(chosen, parsed(&self.status)?, Chosen::status);
+        chosen = set_if_some(chosen, self.rollbacking_for, Chosen::rollbacking_for);
+        Ok(set_if_some(chosen, self.older_than, Chosen::older_than))
     }
 }
 
@@ -149,16 +149,16 @@ pub struct Audit {
 
 pub(super) async fn locks(locks: &Locks, filter: Filter) -> Result<Reply> {
     let mut request = ListLocks::new(filter.parse()?);
-    request = given(request, filter.paging.limit, ListLocks::limit);
-    request = given(request, filter.paging.after, ListLocks::after);
+    request = set_if_some(request, filter.paging.limit, ListLocks::limit);
+    request = set_if_some(request, filter.paging.after, ListLocks::after);
     let body = to_json(locks.list_locks(request).await?);
     Ok(Reply { text: locks_table(&body["locks"]), body })
 }
 
 pub(super) async fn transactions(locks: &Locks, filter: Filter) -> Result<Reply> {
     let mut request = ListTransactions::new(filter.parse()?);
-    request = given(request, filter.paging.limit, ListTransactions::limit);
-    request = given(request, filter.paging.after, ListTransactions::after);
+    request = set_if_some(request, filter.paging.limit, ListTransactions::limit);
+    request = set_if_some(request, filter.paging.after, ListTransactions::after);
     let body = to_json(locks.list_transactions(request).await?);
     Ok(Reply { text: table(TRANSACTIONS, items(&body["transactions"]), "no transactions"), body })
 }
@@ -181,9 +181,9 @@ pub(super) async fn deadlocks(locks: &Locks, _: Nothing) -> Result<Reply> {
 }
 
 pub(super) async fn audit(locks: &Locks, Audit { xid, paging }: Audit) -> Result<Reply> {
-    let mut request = given(ListAudit::new(), parsed(&xid)?, ListAudit::xid);
-    request = given(request, paging.limit, ListAudit::limit);
-    request = given(request, paging.after, ListAudit::after);
+    let mut request = set_if_some(ListAudit::new(), parsed(&xid)?, ListAudit::xid);
+    request = set_if_some(request, paging.limit, ListAudit::limit);
+    request = set_if_some(request, paging.after, ListAudit::after);
     let body = to_json(locks.list_audit(request).await?);
     Ok(Reply { text: table(AUDIT, items(&body["entries"]), "no entries"), body })
 }

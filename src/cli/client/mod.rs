@@ -170,7 +170,7 @@ fn to_json(answer: impl Wire) -> Value {
 }
 
 /// Applies the builder's `method` if its flag has a `value`.
-fn given<B, V>(builder: B, value: Option<V>, method: impl FnOnce(B, V) -> B) -> B {
+fn set_if_some<B, V>(builder: B, value: Option<V>, method: impl FnOnce(B, V) -> B) -> B {
     match value {
         Some(value) => method(builder, value),
         None => builder,

@@ -8,7 +8,7 @@ use rowlock::{
     Released, Xid,
 };
 
-use super::{Reply, RowFlags, given, listings, to_json};
+use super::{Reply, RowFlags, listings, set_if_some, to_json};
 use crate::cli::{output, settings::parse};
 
 #[derive(clap::Args)]
@@ -53,11 +53,11 @@ pub struct Acquire {
 pub(super) async fn acquire(locks: &Locks, args: Acquire) -> Result<Reply> {
     let (resource, rows) = args.rows.parse()?;
     let mut request = rowlock::Acquire::new(args.xid.parse()?, args.branch, resource, rows);
-    request = given(request, args.wait, rowlock::Acquire::wait);
-    request = given(request, args.lease, rowlock::Acquire::lease);
-    request = given(request, args.owner, rowlock::Acquire::owner);
-    request = given(request, args.transaction_id, rowlock::Acquire::transaction_id);
-    request = given(request, args.auto_commit, rowlock::Acquire::auto_commit);
+    request = set_if_some(request, args.wait, rowlock::Acquire::wait);
+    request = set_if_some(request, args.lease, rowlock::Acquire::lease);
+    request = set_if_some(request, args.owner, rowlock::Acquire::owner);
+    request = set_if_some(request, args.transaction_id, rowlock::Acquire::transaction_id);
+    request = set_if_some(request, args.auto_commit, rowlock::Acquire::auto_commit);
     if args.wait_through_rollback {
         request = request.wait_through_rollback();
     }
@@ -90,8 +90,8 @@ pub struct Check {
 pub(super) async fn check(locks: &Locks, args: Check) -> Result<Reply> {
     let (resource, rows) = args.rows.parse()?;
     let xid: Option<Xid> = args.xid.map(|xid| xid.parse()).transpose()?;
-    let mut request = given(rowlock::Check::new(resource, rows), xid, rowlock::Check::xid);
-    request = given(request, args.wait, rowlock::Check::wait);
+    let mut request = set_if_some(rowlock::Check::new(resource, rows), xid, rowlock::Check::xid);
+    request = set_if_some(request, args.wait, rowlock::Check::wait);
     if args.wait_through_rollback {
         request = request.wait_through_rollback();
     }
