@@ -140,3 +140,17 @@ async fn a_mistake_runs_nothing_and_leaves_no_lock() {
     no_program.exits(1).complains("cannot run ./missing");
     assert!(service.list("locks").await.is_empty());
 }
+
+#[tokio::test]
+async fn the_command_outlives_a_partition_that_has_none_of_its_rows() {
+    let service = Service::start(&["--partitions", "4"]).await;
+    // `shop` is in partition 3.
+    let sessions = format!("{}_lock_table_2.lock_table_sessions", service.database.schema());
+    let take_down = format!("ALTER TABLE {sessions} RENAME TO away");
+    service.database.client().await.batch_execute(&take_down).await.unwrap();
+
+    let outcome = service.run("run --resource shop --row stock:1 --lease 3s -- sleep 3").await;
+
+    assert_eq!(outcome.exits(0).err, "");
+    assert!(service.list("locks").await.is_empty());
+}

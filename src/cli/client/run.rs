@@ -56,9 +56,9 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         return Ok(exit::INVALID.into());
     }
     let xid: Xid = format!("run-{:016x}", rand::random::<u64>()).parse()?;
-    let hold = Hold { locks: args.connection.repeating().await?, xid, lease: args.lease };
+    let hold = Hold { locks: args.connection.repeating().await?, xid, resource, lease: args.lease };
     let (fence, renewed) = tokio::select! {
-        granted = hold.acquire(&args, resource, rows) => match granted {
+        granted = hold.acquire(&args, rows) => match granted {
             Err(late) if late.is::<NotRenewed>() => {
                 output::note(&late.to_string());
                 return Ok(exit::UNAVAILABLE.into());
@@ -95,23 +95,21 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 struct Hold {
     locks: Locks,
     xid: Xid,
+    /// Named in every request, so that no other partition has to be up.
+    resource: Resource,
     lease: Duration,
 }
 
 impl Hold {
     /// Returns the fence, and an instant from which the lease is known to last.
-    async fn acquire(
-        &self,
-        args: &Args,
-        resource: Resource,
-        rows: Rows,
-    ) -> Result<(String, Instant)> {
+    async fn acquire(&self, args: &Args, rows: Rows) -> Result<(String, Instant)> {
         let owner = match &args.owner {
             Some(owner) => owner.clone(),
             None => format!("{}/{}", gethostname()?.display(), std::process::id()),
         };
-        let request =
-            Acquire::new(self.xid.clone(), 1, resource, rows).owner(owner).lease(self.lease);
+        let request = Acquire::new(self.xid.clone(), 1, self.resource.clone(), rows)
+            .owner(owner)
+            .lease(self.lease);
         let locks: Locks = args.connection.trying_each_once().await?;
         let (grant, mut asked) = wait_for(&locks, request, args.wait).await?;
         let Some(fence) = grant.fence else { bail!("the grant has no fence") };
@@ -138,7 +136,8 @@ impl Hold {
         let attempts = async {
             loop {
                 let asked = Instant::now();
-                match self.locks.renew(Renew::new(self.xid.clone(), self.lease)).await {
+                let renewal = Renew::new(self.xid.clone(), self.lease);
+                match self.locks.renew(renewal.resources([self.resource.clone()])).await {
                     Ok(_) => return Ok(asked),
                     Err(outage) if is_passing(&outage) => sleep_until(asked + PAUSE).await,
                     Err(lost) => return Err(lost.into()),
@@ -149,8 +148,8 @@ impl Hold {
     }
 
     async fn release(&self) {
-        let released =
-            self.locks.release_transaction(ReleaseTransaction::new(self.xid.clone()).close());
+        let release = ReleaseTransaction::new(self.xid.clone()).close();
+        let released = self.locks.release_transaction(release.resources([self.resource.clone()]));
         if !matches!(timeout(RELEASE_PATIENCE, released).await, Ok(Ok(_))) {
             output::note("the release was not confirmed; any rows come free when the lease lapses");
         }
