@@ -9,8 +9,8 @@ use tracing::Instrument;
 
 use super::running::{Scope, UndoStep, locks_lost};
 use crate::{
-    Error, Locks, MarkRollbacking, ReleaseTransaction, Released, Resource, Xid,
-    guard::{Keeper, confirm_held, is_definite_loss},
+    Error, Guard, Locks, Resource, Xid,
+    guard::{MarkFailure, ReleaseFailure, Requests, is_definite_loss},
 };
 
 /// A request that fails at once is not repeated in a tight loop.
@@ -48,8 +48,7 @@ impl Ending {
                 progress.has_ended = true;
                 mem::take(&mut progress.undo_steps)
             };
-            let keeper: Option<Keeper> = scope.0.guard.take_keeper_for_ending();
-            let task = Task { had_rows: keeper.is_some(), keeper, scope, exit, owner: Some(owner) };
+            let task = Task { scope, exit, owner: Some(owner) };
             self.runtime.spawn(task.run(undo_steps).in_current_span());
         }
         report
@@ -67,9 +66,6 @@ impl Drop for Ending {
 struct Task {
     scope: Scope,
     exit: Exit,
-    /// It renews the lease until the mark or the release has been confirmed.
-    keeper: Option<Keeper>,
-    had_rows: bool,
     /// Told once, which may be before the task is over.
     owner: Option<oneshot::Sender<Result<(), Error>>>,
 }
@@ -80,15 +76,13 @@ impl Task {
             Exit::Failed(_) if !undo_steps.is_empty() => self.roll_back(undo_steps).await,
             _ => self.release().await,
         };
-        self.keeper = None;
+        self.guard().stop_keeping();
         self.locks().register().finish(self.xid());
         self.tell(outcome);
     }
 
     async fn roll_back(&mut self, undo_steps: Vec<UndoStep>) -> Result<(), Error> {
         self.mark().await?;
-        // The mark has ended the lease.
-        self.keeper = None;
         for step in undo_steps.into_iter().rev() {
             let done = AssertUnwindSafe(step).catch_unwind().await;
             if let Err(why) = done.unwrap_or_else(|_| Err("it panicked".to_owned())) {
@@ -100,21 +94,26 @@ impl Task {
 
     /// Succeeds if the undo steps may run.
     async fn mark(&mut self) -> Result<(), Error> {
-        let locks: Locks = self.locks().clone();
-        let request = MarkRollbacking::new(self.xid().clone()).resources(self.resources());
-        let mark = || locks.mark_rollbacking(request.clone());
-        match mark().await {
-            // A mark also succeeds for an xid whose rows someone else has released.
-            Ok(()) => match self.scope.0.guard.known_loss() {
-                Some(loss @ Error::Closed { .. }) => Err(self.too_late_to_undo(&loss)),
-                _ => Ok(()),
-            },
-            Err(loss @ Error::Closed { .. }) => Err(self.too_late_to_undo(&loss)),
-            Err(failure) => {
+        match self.guard().mark().await {
+            Ok(()) => Ok(()),
+            Err(MarkFailure::NotMarked(loss @ Error::Closed { .. })) => {
+                Err(self.too_late_to_undo(&loss))
+            }
+            Err(MarkFailure::NotMarked(failure)) => {
                 let error: Error = self.still_held(format!("it could not be marked ({failure})"));
                 self.tell(Err(error.clone()));
                 // Until it is marked, a lease could lapse under changes that were never undone.
-                self.repeat(failure, mark).await;
+                self.repeat(failure, || self.requests().mark()).await;
+                Err(error)
+            }
+            Err(MarkFailure::Lost(loss)) => {
+                // An acquire that was waiting may have been granted since the loss. The mark would
+                // keep its rows for good.
+                let error: Error = self.too_late_to_undo(&loss);
+                if let Err(ReleaseFailure::NotReleased(failure)) = self.guard().release().await {
+                    self.tell(Err(error.clone()));
+                    self.repeat(failure, || self.requests().release()).await;
+                }
                 Err(error)
             }
         }
@@ -122,38 +121,30 @@ impl Task {
 
     /// Fails if the rows were not held to the end, or if the release is refused.
     async fn release(&mut self) -> Result<(), Error> {
-        // A lease that runs out during a slow release was still good for all of the work.
-        let known_loss: Option<Error> = self.scope.0.guard.known_loss();
-        let (locks, xid) = (self.locks().clone(), self.xid().clone());
-        let request = ReleaseTransaction::new(xid.clone()).close().resources(self.resources());
-        let release = || locks.release_transaction(request.clone());
-        let released: Released = match release().await {
-            Ok(released) => released,
-            Err(failure) => {
+        // A doubt that arises during a slow release does not concern the work before it.
+        let known_loss: Option<Error> = self.guard().known_loss();
+        match self.guard().release().await {
+            Ok(_) => Ok(()),
+            Err(ReleaseFailure::Lost(why)) => Err(locks_lost(self.xid(), why)),
+            Err(ReleaseFailure::NotReleased(failure)) => {
                 self.tell(match known_loss {
-                    Some(why) => Err(locks_lost(&xid, why)),
-                    None if failure.is_outage() => Ok(()),
+                    Some(why) => Err(locks_lost(self.xid(), why)),
+                    None if is_passing(&failure) => Ok(()),
                     None => Err(failure.clone()),
                 });
-                self.repeat(failure, release).await;
-                return Ok(());
+                self.repeat(failure, || self.requests().release()).await;
+                Ok(())
             }
-        };
-        self.keeper = None;
-        match known_loss.filter(is_definite_loss) {
-            Some(why) => Err(locks_lost(&xid, why)),
-            None if !self.had_rows => Ok(()),
-            None => confirm_held(&locks, &xid, released).await.map_err(|why| locks_lost(&xid, why)),
         }
     }
 
     /// Repeats a request that met `failure`, until it succeeds, is refused, or the handle stops.
-    async fn repeat<T, F>(&mut self, mut failure: Error, request: impl Fn() -> F)
+    async fn repeat<T, F>(&self, mut failure: Error, request: impl Fn() -> F)
     where
         F: Future<Output = Result<T, Error>>,
     {
         tracing::warn!(xid = %self.xid(), %failure, "the end of a transaction is not confirmed");
-        while failure.is_outage() && !self.locks().register().has_stopped() {
+        while is_passing(&failure) && !self.locks().register().has_stopped() {
             sleep(PAUSE).await;
             match request().await {
                 Ok(_) => return,
@@ -194,19 +185,28 @@ impl Task {
             Exit::Failed(why) => why.clone(),
             Exit::Normal => unreachable!("only a body that failed is rolled back"),
         };
-        let resources: Vec<Resource> = self.resources();
+        let resources: Vec<Resource> = self.requests().resources();
         Error::RollbackFailed { xid: self.xid().clone(), resources, rows_stay_held, problem, after }
     }
 
-    fn resources(&self) -> Vec<Resource> {
-        self.scope.0.guard.resources().into_iter().collect()
+    fn guard(&self) -> &Guard {
+        &self.scope.0.guard
+    }
+
+    fn requests(&self) -> &Requests {
+        self.guard().requests()
     }
 
     fn locks(&self) -> &Locks {
-        &self.scope.0.locks
+        &self.requests().locks
     }
 
     fn xid(&self) -> &Xid {
         self.scope.xid()
     }
+}
+
+/// A server that is being replaced may have a wrong certificate for a while.
+fn is_passing(failure: &Error) -> bool {
+    failure.is_outage() || matches!(failure, Error::Tls { .. })
 }

@@ -16,7 +16,7 @@ use ending::{Ending, Exit};
 pub(crate) use register::Register;
 pub use running::Scope;
 
-use crate::{Error, Guard, Locks};
+use crate::{Error, Guard, Locks, Xid};
 
 /// The settings of a transaction that is yet to [`run`](Self::run), from [`Locks::transaction`].
 #[derive(Debug)]
@@ -39,7 +39,7 @@ impl Locks {
     /// locks.transaction().run(async |tx| {
     ///     tx.acquire("shop".parse()?, Rows::of("stock", [7])?).await?;
     ///     take_one().await?;
-    ///     tx.on_rollback(put_one_back());
+    ///     tx.on_rollback(put_one_back())?;
     ///     charge().await
     /// }).await
     /// # }
@@ -80,11 +80,11 @@ impl ScopedTransaction {
     {
         let Self { locks, lease, owner } = self;
         let guard: Guard = match lease {
-            Some(lease) => locks.guard_for_fresh_xid().lease(lease),
-            None => locks.guard_for_fresh_xid(),
+            Some(lease) => locks.guard(Xid::fresh()).lease(lease),
+            None => locks.guard(Xid::fresh()),
         };
         locks.register().begin(guard.xid())?;
-        let scope = Scope::new(locks, guard, owner);
+        let scope = Scope::new(guard, owner);
         let ending = Ending::new(scope.clone());
         match AssertUnwindSafe(async { body(scope).await }).catch_unwind().await {
             Ok(Ok(value)) => {

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use crate::{Acquire, CloseReason, Error, Grant, Guard, Locks, Resource, Rows, Xid};
+use crate::{Acquire, CloseReason, Error, Grant, Guard, Resource, Rows, Xid};
 
 pub(super) type UndoStep = BoxFuture<'static, Result<(), String>>;
 
@@ -16,7 +16,6 @@ pub(super) type UndoStep = BoxFuture<'static, Result<(), String>>;
 pub struct Scope(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
-    pub locks: Locks,
     pub guard: Guard,
     owner: Option<String>,
     progress: Mutex<Progress>,
@@ -30,16 +29,23 @@ pub(super) struct Progress {
 }
 
 impl Scope {
-    pub(super) fn new(locks: Locks, guard: Guard, owner: Option<String>) -> Self {
-        Self(Arc::new(Shared { locks, guard, owner, progress: Mutex::default() }))
+    pub(super) fn new(guard: Guard, owner: Option<String>) -> Self {
+        Self(Arc::new(Shared { guard, owner, progress: Mutex::default() }))
     }
 
     /// The xid that was made up for the transaction.
+    ///
+    /// The ending names only the resources in which this scope has asked for rows. On a partitioned
+    /// table, rows that others take under the xid may therefore stay held. An xid that is shared in
+    /// that way needs a [`Guard`].
     pub fn xid(&self) -> &Xid {
         self.0.guard.xid()
     }
 
     /// Takes rows as a new branch, and is refused at once if another xid holds one.
+    ///
+    /// It fails with [`Error::Closed`] if the transaction has begun to end by the time of the answer,
+    /// and with [`Error::LocksLost`] once [`lost`](Self::lost) has resolved.
     ///
     /// Dropping the future withdraws an unsent acquire. A sent one is covered by the ending.
     pub async fn acquire(&self, resource: Resource, rows: Rows) -> Result<Grant, Error> {
@@ -53,29 +59,30 @@ impl Scope {
         rows: Rows,
         options: impl FnOnce(Acquire) -> Acquire,
     ) -> Result<Grant, Error> {
-        if let Some(why) = self.0.guard.known_loss() {
-            return Err(locks_lost(self.xid(), why));
-        }
+        self.require_held()?;
         let branch_id: i64 = self.next_branch(&resource)?;
         let labelled = |mut request: Acquire| {
             request.owner.clone_from(&self.0.owner);
             options(request)
         };
-        self.0.guard.acquire(branch_id, resource, rows, labelled).await
+        let answer = self.0.guard.acquire(branch_id, resource, rows, labelled).await;
+        // Another task may have ended the transaction meanwhile, and freed these rows again.
+        self.require_held()?;
+        answer
     }
 
     /// Registers a step that undoes a change. It is run, with the rows still held, only if the
     /// body fails, panics or is dropped. Steps run last first, and the first failure stops them.
+    ///
+    /// A clone in another task may come too late. Once the transaction has begun to end, this fails
+    /// with [`Error::Closed`] and the step never runs, so do not commit the change.
     pub fn on_rollback<E: Display>(
         &self,
         step: impl Future<Output = Result<(), E>> + Send + 'static,
-    ) {
-        let mut progress = self.progress();
-        if progress.has_ended {
-            tracing::error!(xid = %self.xid(), "an undo step came after the end, and will not run");
-            return;
-        }
+    ) -> Result<(), Error> {
+        let mut progress = self.progress_if_running()?;
         progress.undo_steps.push(step.map(|done| done.map_err(|error| error.to_string())).boxed());
+        Ok(())
     }
 
     /// Resolves with [`Error::LocksLost`] when the rows are lost, or can no longer be known to be
@@ -85,15 +92,28 @@ impl Scope {
         self.0.guard.lost().map(move |why| locks_lost(&xid, why))
     }
 
-    fn next_branch(&self, resource: &Resource) -> Result<i64, Error> {
-        let mut progress = self.progress();
-        if progress.has_ended {
-            return Err(Error::Closed { xid: self.xid().clone(), reason: CloseReason::Released });
+    fn require_held(&self) -> Result<(), Error> {
+        let _running = self.progress_if_running()?;
+        match self.0.guard.known_loss() {
+            Some(why) => Err(locks_lost(self.xid(), why)),
+            None => Ok(()),
         }
+    }
+
+    fn next_branch(&self, resource: &Resource) -> Result<i64, Error> {
+        let mut progress = self.progress_if_running()?;
         // Under this lock, so that an ending on another thread cannot leave the resource out.
-        self.0.guard.note_resource(resource);
+        self.0.guard.requests().note_resource(resource);
         progress.branches += 1;
         Ok(progress.branches)
+    }
+
+    fn progress_if_running(&self) -> Result<MutexGuard<'_, Progress>, Error> {
+        let progress = self.progress();
+        if progress.has_ended {
+            return Err(self.0.guard.requests().closed(CloseReason::Released));
+        }
+        Ok(progress)
     }
 
     pub(super) fn progress(&self) -> MutexGuard<'_, Progress> {

@@ -32,6 +32,7 @@ mod psql;
 mod races;
 mod replicas;
 mod rollback_waits;
+mod scopes;
 mod seata;
 mod server_settings;
 mod setup;

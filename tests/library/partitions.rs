@@ -283,7 +283,7 @@ async fn a_scoped_transaction_troubles_only_the_partitions_that_it_has_asked() {
 
     let body = async |tx: rowlock::Scope| {
         tx.acquire(resource(RESOURCES[0]), "orders:1".parse()?).await?;
-        tx.on_rollback(async { Ok::<(), String>(()) });
+        tx.on_rollback(async { Ok::<(), String>(()) })?;
         tx.acquire(resource(RESOURCES[2]), "orders:1".parse()?).await
     };
     let ended = stage.locks().transaction().lease(HOUR).run(body).await;

@@ -58,7 +58,7 @@ impl Turns {
         tx.on_rollback(async move {
             turns.is_taken.store(false, SeqCst);
             Ok::<(), Error>(())
-        });
+        })?;
         sleep(Duration::from_millis(2)).await;
         if self.count().is_multiple_of(3) {
             bail!("declined");

@@ -10,6 +10,7 @@ mod server;
 mod answers;
 mod batches;
 mod failover;
+mod losses;
 mod repeats;
 mod scopes;
 mod site;

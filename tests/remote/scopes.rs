@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Result, bail};
+use futures_util::FutureExt;
 use rowlock::{
     Check, Error, ForceRelease, ListWaits, Locks, MarkRollbacking, ReleaseTransaction, Scope,
     Status,
@@ -39,7 +40,7 @@ impl Undone {
                 let seen = locks.check(Check::new(shop(), stock(pk))).await?;
                 undone.0.lock().unwrap().push((pk, seen.holders[0].status));
                 Ok::<(), Error>(())
-            });
+            })?;
         }
         Ok(())
     }
@@ -144,7 +145,7 @@ async fn a_cancellation_does_not_stop_an_undo_half_way() {
             tx.on_rollback(async move {
                 began.send(()).unwrap();
                 may_go_on.await
-            });
+            })?;
             bail!("declined")
         });
         tokio::select! {
@@ -165,7 +166,7 @@ async fn an_undo_step_that_fails_or_panics_leaves_the_rows_held_and_says_so() {
                 undone.change_two_rows(locks, &tx).await?;
                 tx.on_rollback(async move {
                     if panics { panic!("on purpose") } else { Err("no disk") }
-                });
+                })?;
                 bail!("declined")
             });
             let error: Error = rowlock_error(declined.await);
@@ -286,4 +287,51 @@ async fn after_a_failed_mark_nothing_is_undone_or_released_and_the_mark_is_repea
     assert!(
         after_acquires.len() > 1 && after_acquires.iter().all(|path| path == "/v1/rollbacking")
     );
+}
+
+#[tokio::test]
+async fn a_clone_that_outlives_the_body_gets_no_grant_and_registers_no_step() {
+    for site in Site::both().await {
+        let body = async |tx: Scope| {
+            let clone: Scope = tx.clone();
+            let mut late = Box::pin(async move { clone.acquire(shop(), stock(1)).await });
+            assert!((&mut late).now_or_never().is_none());
+            eventually(async || site.held().await.len() == 1).await;
+            Ok::<_, Error>((tx, late))
+        };
+        let (tx, late) = site.locks.transaction().run(body).await.unwrap();
+
+        assert_eq!(late.await.unwrap_err().code(), "closed");
+        assert_eq!(tx.on_rollback(async { Ok::<(), Error>(()) }).unwrap_err().code(), "closed");
+        assert!(site.held().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_release_and_a_mark_are_repeated_after_a_tls_failure() {
+    let site = Site::remote().await;
+    let without_tls: String = site.server.as_ref().unwrap().url().replace("http:", "https:");
+    for ending in ["/v1/release/transaction", "/v1/rollbacking"] {
+        // Its one failure sends the handle on to the other server.
+        let has_failed = AtomicBool::new(false);
+        let server = Scripted::start(move |path, _| match path {
+            "/v1/acquire" => Reply::grants(),
+            _ if has_failed.swap(true, Relaxed) => Reply::ok(json!({ "released": 1 })),
+            _ => Reply::refuses(503, "unavailable"),
+        })
+        .await;
+        let remote = Locks::remote([&server.url, &without_tls]).max_attempts(1);
+        let locks: Locks = remote.connect().await.unwrap();
+        let is_declined: bool = ending == "/v1/rollbacking";
+
+        let outcome = locks.transaction().lease(HOUR).run(async |tx| {
+            tx.acquire(shop(), stock(1)).await?;
+            tx.on_rollback(async { Ok::<(), Error>(()) })?;
+            if is_declined { bail!("declined") } else { Ok(()) }
+        });
+
+        assert_eq!(outcome.await.is_err(), is_declined);
+        locks.close(PATIENCE).await.unwrap();
+        assert_eq!(server.paths(), ["/v1/acquire", ending, ending]);
+    }
 }
