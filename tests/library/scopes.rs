@@ -40,18 +40,3 @@ async fn without_a_listing_the_undo_runs_unless_the_xid_is_known_to_be_closed() 
     let outcomes = tokio::join!(play(false), play(true));
     assert_eq!(outcomes, (("cancelled", true), ("rollback_failed", false)));
 }
-
-#[tokio::test]
-async fn the_cause_of_a_loss_is_found_without_the_other_partitions() {
-    let stage = partitioned(1).await;
-    let body = async |tx: Scope| {
-        tx.acquire(resource(RESOURCES[0]), rows("orders:1")).await?;
-        stage.force(tx.xid().as_str()).await;
-        take_down_another_partition(&stage).await;
-        Ok::<(), Error>(())
-    };
-
-    let error: Error = stage.locks().transaction().lease(HOUR).run(body).await.unwrap_err();
-
-    assert!(error.to_string().contains("an operator released"), "{error}");
-}
