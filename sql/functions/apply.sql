@@ -33,7 +33,10 @@ CREATE FUNCTION {fn_apply}(
     p_releases text[] = NULL, p_closes text[] = NULL, p_others jsonb = NULL,
     -- How many rows the requests that name only an xid may touch. Null is any number.
     p_max_rows integer = NULL,
-    p_expects_free boolean = false, p_max_holders integer = NULL
+    -- What the coordinator expects of all the wanted rows, if anything: that they are 'free', or
+    -- 'handed_over' by this batch's releases. A wrong guess costs only time.
+    p_expected text = NULL,
+    p_max_holders integer = NULL
 ) RETURNS TABLE (verdict text, request integer, subject text, amount bigint, reason text, row_no integer, holder {row})
 LANGUAGE plpgsql
 -- The table is nearly empty yet full of dead rows, and its statistics are always wrong. Index
@@ -74,7 +77,7 @@ BEGIN
     IF p_xids IS NOT NULL THEN
         -- A closed xid inserts nothing, so its refusal waits for nobody's open transaction.
         SELECT ARRAY(SELECT xid FROM {table_closures} WHERE xid = ANY (p_xids)) INTO v_closed;
-        IF p_expects_free AND cardinality(v_closed) = 0 THEN
+        IF p_expected = 'free' AND cardinality(v_closed) = 0 THEN
             BEGIN
                 INSERT INTO {table} (row_key, xid, transaction_id, branch_id, resource_id, table_name, pk, gmt_create, gmt_modified, owner)
                 SELECT * FROM {fn_new_rows}(p_xids, p_branches, p_transaction_ids, p_owners,
@@ -83,7 +86,10 @@ BEGIN
             EXCEPTION WHEN unique_violation THEN
             END;
         END IF;
-        IF NOT v_all_new THEN
+        IF p_expected = 'handed_over' THEN
+            -- They are still held. One that is free after all is reported as missed.
+            v_missing := cardinality(p_row_pks);
+        ELSIF NOT v_all_new THEN
             INSERT INTO {table} (row_key, xid, transaction_id, branch_id, resource_id, table_name, pk, gmt_create, gmt_modified, owner)
             SELECT * FROM {fn_new_rows}(p_xids, p_branches, p_transaction_ids, p_owners,
                 p_resources, p_tables, p_row_requests, p_row_tables, p_row_pks, v_now)

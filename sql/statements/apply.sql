@@ -18,6 +18,6 @@ FROM {fn_apply}(
     p_closes          => $16,
     p_others          => $17::jsonb,
     p_max_rows        => $18,
-    p_expects_free    => $19,
+    p_expected        => $19,
     p_max_holders     => $20)
 {routed}

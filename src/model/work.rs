@@ -21,6 +21,19 @@ pub(crate) struct Write<'a> {
     pub request: &'a Request,
     /// The acquire gives way if another coordinator's waiters asked for one of its rows first.
     pub gives_way: bool,
+    /// The acquire expects all of its rows from releases in the same batch.
+    pub is_handoff: bool,
+}
+
+impl<'a> Write<'a> {
+    pub fn plain(request: &'a Request) -> Self {
+        Self { request, gives_way: false, is_handoff: false }
+    }
+
+    /// If so, the batch does not try its acquires before its releases.
+    pub fn are_all_handoffs(writes: &[Self]) -> bool {
+        writes.iter().filter(|write| write.request.wants_rows()).all(|write| write.is_handoff)
+    }
 }
 
 /// A read of who holds some rows.
@@ -58,7 +71,7 @@ pub(crate) enum Outcome {
     Done(Result<Answer, Error>),
     /// The holders that a look saw or that stopped an acquire, rollbacking ones first.
     Seen(Vec<Holder>),
-    /// The acquire took nothing: a holder was in its way, and had left by the time it was read.
+    /// The acquire took nothing: a row was held, or was expected to be, and turned out to be free.
     Missed,
     /// The acquire took nothing, so that another coordinator can have its turn.
     GaveWay,

@@ -76,8 +76,10 @@ pub(crate) enum Scope {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Company {
     Any,
-    /// The release that was sent just before it frees its rows.
+    /// The releases that were sent just before it may free some of its rows.
     Release,
+    /// Those releases free all of its rows.
+    Handoff,
     /// Another acquire has stalled on one of its rows.
     Suspect,
     /// It has stalled before.

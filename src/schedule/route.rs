@@ -79,7 +79,7 @@ impl Route {
                 Self { lane: Lane::Writes, priority: Priority::Ordinary }
             }
             // A flood of acquires must not hold up a release, nor make a lease lapse.
-            Job::Update(_) | Job::Acquire { company: Company::Release, .. } => {
+            Job::Update(_) | Job::Acquire { company: Company::Release | Company::Handoff, .. } => {
                 Self { lane: Lane::Writes, priority: Priority::Urgent }
             }
             Job::Look { .. } | Job::Probe { .. } | Job::ConfirmCycle { .. } => {

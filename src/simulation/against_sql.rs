@@ -57,7 +57,7 @@ async fn play(seed: u64, store: &Store, client: &Client) {
         let (checks, requests): (Vec<_>, Vec<_>) =
             drawn.partition(|request| matches!(request, Request::Check(_)));
 
-        let writes = one_batch(&requests);
+        let writes = one_batch(&requests, rng.random_bool(0.2));
         if !writes.is_empty() {
             let real = store.partitions.write(0, &writes, ATTEMPT).await.unwrap();
             assert_eq!(comparable(real), model.write(&writes, |_| None), "{writes:?}");
@@ -81,7 +81,7 @@ async fn play(seed: u64, store: &Store, client: &Client) {
 }
 
 /// Those of the requests that the backlog would let share a batch.
-fn one_batch(requests: &[Request]) -> Vec<Write<'_>> {
+fn one_batch(requests: &[Request], is_handoff: bool) -> Vec<Write<'_>> {
     let mut writes: Vec<Write<'_>> = vec![];
     for request in requests {
         let clashes = |other: &Write<'_>| {
@@ -92,7 +92,7 @@ fn one_batch(requests: &[Request]) -> Vec<Write<'_>> {
             }
         };
         if !writes.iter().any(clashes) {
-            writes.push(Write { request, gives_way: false });
+            writes.push(Write { is_handoff, ..Write::plain(request) });
         }
     }
     writes

@@ -57,11 +57,19 @@ impl Table {
         let different = BTreeSet::from_iter(&wanted).len();
         assert_eq!(wanted.len(), different, "acquires in a batch share a row");
 
+        let is_not_tried =
+            |key: &Key| Write::are_all_handoffs(writes) && !self.rows.contains_key(key);
+        let not_tried: Vec<Key> = wanted.into_iter().filter(is_not_tried).collect();
+
         // The acquires come second, so that they can have the rows that the batch frees.
         let updated: Vec<_> = writes.iter().map(|write| self.update(write.request)).collect();
         let outcome = |(write, updated): (&Write<'_>, Option<_>)| match write.request {
             Request::Acquire(acquire) => {
-                self.acquire(acquire, &keys(write.request), || interfere(write))
+                let keys = keys(write.request);
+                let misses_a_row = keys.iter().any(|key| not_tried.contains(key));
+                self.acquire(acquire, &keys, || {
+                    if misses_a_row { Some(Outcome::Missed) } else { interfere(write) }
+                })
             }
             _ => Outcome::Done(updated.expect("it is no acquire")),
         };

@@ -365,7 +365,7 @@ impl World {
             5 => Request::MarkRollbacking(MarkRollbacking::new(xid)),
             _ => Request::ReleaseTransaction(ReleaseTransaction::new(xid)),
         };
-        table.write(&[Write { request: &request, gives_way: false }], |_| None);
+        table.write(&[Write::plain(&request)], |_| None);
         self.scene.is_disturbed = true;
         self.trace(format_args!("elsewhere: {request:?}"));
     }

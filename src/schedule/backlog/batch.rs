@@ -70,7 +70,8 @@ impl<To> Batch<To> {
         let is_within_limits = jobs < self.max_jobs.min(entry.max_batch)
             && self.rows + entry.job.row_count() <= MAX_BATCH_ROWS;
         // Cut off from its release, a waiter would only find its row held.
-        let follows_release = matches!(entry.job, Job::Acquire { company: Company::Release, .. });
+        let follows_release =
+            matches!(entry.job, Job::Acquire { company: Company::Release | Company::Handoff, .. });
         jobs == 0 || (is_within_limits && (jobs < self.share || follows_release))
     }
 
@@ -87,12 +88,12 @@ impl<To> Batch<To> {
         let (mut writes, mut looks) = (vec![], vec![]);
         for entry in &self.entries {
             match &entry.job {
-                Job::Acquire { ticket, gives_way, .. } => {
-                    writes.push(Write { request: &ticket.request, gives_way: *gives_way });
-                }
-                Job::Update(ticket) => {
-                    writes.push(Write { request: &ticket.request, gives_way: false });
-                }
+                Job::Acquire { ticket, gives_way, company } => writes.push(Write {
+                    request: &ticket.request,
+                    gives_way: *gives_way,
+                    is_handoff: *company == Company::Handoff,
+                }),
+                Job::Update(ticket) => writes.push(Write::plain(&ticket.request)),
                 Job::Look { look, .. }
                 | Job::Probe { look, .. }
                 | Job::ConfirmCycle { look, .. } => {

@@ -115,12 +115,18 @@ impl Queue {
             Company::Stalled
         } else if self.lines.among(rows).any(|(_, _, line)| line.is_stalled) {
             Company::Suspect
+        } else if company == Company::Release && rows.iter().all(|row| self.is_being_freed(row)) {
+            Company::Handoff
         } else {
             company
         };
         let gives_way = ticket.may_wait(now) && !self.is_within_stint_at_all_rows(ticket, now);
         self.move_to(ticket, Phase::Dispatched);
         self.jobs.push(Job::Acquire { ticket: ticket.clone(), gives_way, company });
+    }
+
+    fn is_being_freed(&self, row: &Row) -> bool {
+        self.handoffs.values().any(|freed| freed.binary_search(row).is_ok())
     }
 
     /// Whether this coordinator may take the rows without asking if another has waited longer.

@@ -43,7 +43,7 @@ pub(crate) struct Queue {
     to_offer: Vec<Row>,
     /// The requests that have started to wait, by xid.
     waiting: BTreeSet<(Option<Xid>, Id)>,
-    /// The releases in flight, each with the rows that it is expected to free.
+    /// The releases in flight, each with the rows that it is expected to free, sorted.
     handoffs: BTreeMap<Id, Vec<Row>>,
     /// When to consider a request again, whatever else happens.
     timers: BTreeSet<(Instant, Id)>,

@@ -32,7 +32,7 @@ pub(super) struct WriteArguments<'a> {
     closes: Array<&'a str>,
     others: Option<String>,
     max_rows: Option<i32>,
-    expects_free: bool,
+    expected: Option<&'static str>,
 }
 
 impl<'a> WriteArguments<'a> {
@@ -75,7 +75,7 @@ impl<'a> WriteArguments<'a> {
             closes: unless_empty(closes),
             others: unless_empty(others).map(|others| Value::Array(others).to_string()),
             max_rows: (!attempt.may_be_large).then_some(MAX_ROWS_BY_XID),
-            expects_free,
+            expected: expected(writes, expects_free),
         }
     }
 
@@ -102,7 +102,7 @@ impl<'a> WriteArguments<'a> {
             (&self.closes, Type::TEXT_ARRAY),
             (&self.others, Type::TEXT),
             (&self.max_rows, Type::INT4),
-            (&self.expects_free, Type::BOOL),
+            (&self.expected, Type::TEXT),
             (&MAX_HOLDERS_A_BATCH, Type::INT4),
         ]
     }
@@ -146,6 +146,14 @@ impl<'a> LookArguments<'a> {
             (&MAX_HOLDERS_A_BATCH, Type::INT4),
         ]
     }
+}
+
+/// What `apply` should expect of the wanted rows.
+fn expected(writes: &[Write<'_>], expects_free: bool) -> Option<&'static str> {
+    if Write::are_all_handoffs(writes) {
+        return Some("handed_over");
+    }
+    expects_free.then_some("free")
 }
 
 fn unless_empty<T>(array: Vec<T>) -> Array<T> {
