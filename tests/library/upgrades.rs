@@ -1,6 +1,6 @@
 //! A database of the first release is upgraded so that both releases can use it.
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join_all};
 use rowlock::{Config, Locks, Migration, SetupError};
 use tokio_postgres::Client;
 
@@ -92,36 +92,45 @@ async fn a_user_who_may_not_upgrade_is_told_to_migrate_and_needs_no_new_rights_a
 }
 
 #[tokio::test]
-async fn an_upgrade_behind_a_long_reader_lets_running_coordinators_through() {
-    let database = restore_fixture(Database::new().await).await;
-    let (dump, old) = (database.client().await, database.client().await);
-    dump.batch_execute("BEGIN; SELECT FROM lock_table_meta").await.unwrap();
+async fn an_upgrade_behind_a_long_reader_of_any_table_lets_running_coordinators_through() {
+    let play = async |table: &str| {
+        let database = restore_fixture(Database::new().await).await;
+        let (dump, old) = (database.client().await, database.client().await);
+        dump.batch_execute(&format!("BEGIN; SELECT FROM lock_table_{table}")).await.unwrap();
 
-    let (locks, ()) = tokio::join!(database.locks(), async {
-        until_it_blocks_someone(&dump).await;
-        old.batch_execute("SELECT lock_table_open_session(7, 7, false)").await.unwrap();
-        dump.batch_execute("COMMIT").await.unwrap();
-    });
+        let (locks, ()) = tokio::join!(database.locks(), async {
+            until_it_blocks_someone(&dump).await;
+            // They pass between two attempts, so the upgrade is still there to succeed afterwards.
+            let use_all = "SELECT lock_table_open_session(7, 7, false);
+                           TABLE lock_table_claims; TABLE lock_table_closures";
+            old.batch_execute(use_all).await.unwrap();
+            dump.batch_execute("COMMIT").await.unwrap();
+        });
 
-    locks.acquire(acquire("zoe", 1, "orders:9")).await.unwrap();
+        locks.acquire(acquire("zoe", 1, "orders:9")).await.unwrap();
+        assert!(first_releases_acquire(&old, "yan", "8").await.starts_with("fence"));
+    };
+    join_all(["sessions", "claims", "closures", "meta"].map(play)).await;
 }
 
 #[tokio::test]
-async fn adding_the_time_of_a_mark_behind_a_long_reader_lets_running_coordinators_through() {
-    let database = Database::new().await;
-    database.locks().await.shutdown().await;
-    let (dump, old) = (database.client().await, database.client().await);
-    let to_revision_3 = "ALTER TABLE lock_table_closures DROP marked_at;
-                         UPDATE lock_table_meta SET revision = 3;
-                         SELECT lock_table_open_session(7, 7, false)";
-    old.batch_execute(to_revision_3).await.unwrap();
-    dump.batch_execute("BEGIN; SELECT FROM lock_table_closures").await.unwrap();
+async fn a_throttled_autovacuum_gives_way_to_an_upgrade() {
+    let cluster = Cluster::new().await;
+    cluster.set("autovacuum_naptime", "1s").await;
+    // Seconds for each page that it changes.
+    cluster.set("autovacuum_vacuum_cost_limit", "1").await;
+    cluster.set("autovacuum_vacuum_cost_delay", "100ms").await;
+    let database = restore_fixture(Database::at(cluster.url()).await).await;
+    let (churner, watcher) = (database.client().await, database.client().await);
+    // Each worker takes a table of its own, and a catalog could keep all of them busy.
+    watcher.batch_execute("VACUUM ANALYZE").await.unwrap();
+    let churn = "
+        INSERT INTO lock_table_closures SELECT n, 'churn' FROM generate_series(1, 30000) n;
+        DELETE FROM lock_table_closures WHERE reason = 'churn'";
+    churner.batch_execute(churn).await.unwrap();
+    drop(churner);
+    let is_vacuuming = "SELECT count(*) > 0 FROM pg_stat_progress_vacuum WHERE relid = 'lock_table_closures'::regclass";
+    cluster.until(&watcher, is_vacuuming).await;
 
-    tokio::join!(database.locks(), async {
-        until_it_blocks_someone(&dump).await;
-        assert!(first_releases_acquire(&old, "yan", "8").await.starts_with("fence"));
-        dump.batch_execute("COMMIT").await.unwrap();
-    });
-
-    old.batch_execute("SELECT marked_at FROM lock_table_closures").await.unwrap();
+    database.locks().await.acquire(acquire("zoe", 1, "orders:9")).await.unwrap();
 }

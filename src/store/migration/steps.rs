@@ -42,10 +42,15 @@ const CREATE_FORMAT_1: Template = (
 );
 
 /// What has been added to the tables of format 1, each with the revision that it leads to.
-const UPGRADES: [(i32, Template); 3] = [
-    (2, ("add columns to the tables of sessions, claims and settings", sql_file!("upgrades", 2))),
+const UPGRADES: [(i32, Template); 2] = [
+    (
+        2,
+        (
+            "add columns to the tables of sessions, claims, closures and settings",
+            sql_file!("upgrades", 2),
+        ),
+    ),
     (3, ("create the tables of coordinators, waits and deadlocks", sql_file!("upgrades", 3))),
-    (4, ("add a column for the time at which an xid was marked", sql_file!("upgrades", 4))),
 ];
 
 const RECORD_ORIGIN: Template =
