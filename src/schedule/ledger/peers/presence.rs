@@ -93,7 +93,8 @@ impl Presence {
         let is_greeting = !self.has_peers && ended < self.last_announcement + GREETING;
         let is_busy = self.has_peers && (activity != Activity::Idle || self.must_start_afresh);
         let pause = match activity {
-            Activity::Urgent => Duration::ZERO,
+            // Alone it posts nothing, so its news would stay urgent for ever.
+            Activity::Urgent if self.has_peers => Duration::ZERO,
             Activity::Chains => (4 * took).clamp(CHAINED_PAUSE, LONGEST_BUSY_PAUSE),
             _ if is_busy || is_greeting => (4 * took).clamp(BUSY_PAUSE, LONGEST_BUSY_PAUSE),
             _ => IDLE_PAUSE,
@@ -136,5 +137,31 @@ impl Presence {
         let has_been_forgotten = should_be_listed && !news.is_listed;
         let has_met_first_peer = self.has_peers && !had_peers;
         self.must_start_afresh = has_been_forgotten || has_met_first_peer || took > ABSENCE;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::{Activity, Presence};
+    use crate::model::{Bulletin, News};
+
+    #[test]
+    fn a_coordinator_that_is_left_alone_pauses_between_exchanges_whatever_it_has_to_say() {
+        let now = Instant::now();
+        let mut presence = Presence::new(now);
+        let exchange = |presence: &mut Presence, bulletins: Vec<Bulletin>| {
+            presence.begin_exchange(now);
+            presence.end_exchange(Some(&News { now: 0, is_listed: true, bulletins }), now);
+        };
+        exchange(&mut presence, vec![Bulletin::default()]);
+        assert_eq!(presence.due(Activity::Urgent), Some(now));
+
+        exchange(&mut presence, vec![]);
+
+        for activity in [Activity::Idle, Activity::Waits, Activity::Chains, Activity::Urgent] {
+            assert!(presence.due(activity) > Some(now));
+        }
     }
 }
