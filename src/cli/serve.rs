@@ -12,6 +12,7 @@ use nix::sys::{
     resource::{Resource, getrlimit, setrlimit},
     signal::Signal,
 };
+use rowlock::Migration;
 use tokio::{net::TcpSocket, time::timeout};
 use tracing::Level;
 use tracing_subscriber::{
@@ -83,9 +84,11 @@ async fn serve(settings: &Settings) -> Result<()> {
     let url = format!("{scheme}://{}", listener.local_addr()?);
     let starting = async {
         let (database_url, private) = start_database(settings).await?;
-        let server = Server::start(&server, listener).await?;
-        let connected = server.connect(settings.config(&database_url)?).await;
-        connected.map_err(|error| settings.blame(error))?;
+        let config = settings.config(&database_url)?;
+        // The server fixes its number of connections at its start, and each partition needs files too.
+        let plan = Migration::plan(config.clone()).await.map_err(|error| settings.blame(error))?;
+        let server = Server::start(&server, plan.partitions(), listener).await?;
+        server.connect(config).await.map_err(|error| settings.blame(error))?;
         anyhow::Ok((server, private))
     };
     let (server, private) = tokio::select! {

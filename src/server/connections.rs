@@ -21,6 +21,9 @@ use super::reply::Refusal;
 /// For the database's connections besides the writers', the runtimes' own files and name lookups.
 const RESERVED_FILES: usize = 48;
 
+/// For a partition's connections besides its writers'.
+const FILES_A_PARTITION: usize = 17;
+
 /// How long a peer may leave an answer unread, or a keepalive probe unanswered.
 const PEER_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -47,13 +50,18 @@ pub struct Admission<'a> {
 }
 
 impl Connections {
-    pub fn new(writers: usize) -> anyhow::Result<Self> {
+    pub fn new(writers: usize, partitions: usize) -> anyhow::Result<Self> {
         let (soft_limit, _) =
             getrlimit(Resource::RLIMIT_NOFILE).context("cannot read the limit on open files")?;
         let open_files = soft_limit.min(1 << 30) as usize;
-        // A writer may hold a second connection while its first is being replaced.
-        let reserved = writers.saturating_mul(2).saturating_add(RESERVED_FILES);
+        let reserved: usize = reserved_files(writers, partitions);
         let capacity = open_files.saturating_sub(reserved).max(8);
+        if capacity < reserved {
+            tracing::warn!(
+                "ulimit -n is {open_files} and the database may need {reserved} files, so only \
+                 {capacity} clients can connect at once; raise that limit"
+            );
+        }
         Ok(Self { open_files, capacity, open: Arc::new(()), spare: Semaphore::new(capacity / 8) })
     }
 
@@ -104,6 +112,16 @@ impl Admission<'_> {
         }
         Ok(())
     }
+}
+
+fn reserved_files(writers: usize, partitions: usize) -> usize {
+    // A writer may hold a second connection while its first is being replaced.
+    let for_writers = writers.saturating_mul(2);
+    let for_partitions = match partitions {
+        1 => 0,
+        _ => for_writers.saturating_add(FILES_A_PARTITION).saturating_mul(partitions),
+    };
+    RESERVED_FILES.saturating_add(for_writers).saturating_add(for_partitions)
 }
 
 /// Has the kernel close a connection whose peer reads nothing or has vanished. Accepted sockets

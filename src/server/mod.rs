@@ -59,10 +59,14 @@ pub struct Server {
 
 impl Server {
     /// It must run inside an actix system.
-    pub async fn start(settings: &Settings, listener: TcpListener) -> anyhow::Result<Self> {
+    pub async fn start(
+        settings: &Settings,
+        partitions: usize,
+        listener: TcpListener,
+    ) -> anyhow::Result<Self> {
         let address = listener.local_addr()?;
         connections::drop_unresponsive_peers(&listener)?;
-        let state = Data::new(State::new(settings, address)?);
+        let state = Data::new(State::new(settings, partitions, address)?);
         let (shared, counted) = (state.clone(), state.clone());
         let (worker_started, mut started_workers) = mpsc::unbounded_channel();
         let app = move || {

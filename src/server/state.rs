@@ -38,7 +38,11 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(settings: &Settings, address: SocketAddr) -> anyhow::Result<Self> {
+    pub fn new(
+        settings: &Settings,
+        partitions: usize,
+        address: SocketAddr,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
             coordinator: SetOnce::new(),
             is_stopping: AtomicBool::new(false),
@@ -52,7 +56,7 @@ impl State {
             acquire_bodies: Allowance::new(settings.max_body_bytes),
             batch_bodies: Allowance::new(settings.max_body_bytes),
             release_bodies: Allowance::new(settings.max_body_bytes),
-            connections: Connections::new(settings.writers)?,
+            connections: Connections::new(settings.writers, partitions)?,
             metrics: Metrics::new(operation::ALL.iter().map(|operation| operation.name)),
             activity: Activity::default(),
             scans: Arc::default(),

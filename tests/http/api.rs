@@ -61,8 +61,7 @@ impl Api {
     }
 
     /// A server that runs under `ulimit -n`.
-    pub async fn with_open_files(limit: usize) -> Self {
-        let database = Database::new().await;
+    pub async fn with_open_files(database: Database, limit: usize) -> Self {
         let serve = Server::command(database.url(), database.schema()).into_std();
         let mut command = tokio::process::Command::new("sh");
         command.args(["-c", &format!(r#"ulimit -n {limit} && exec "$0" "$@""#)]);

@@ -7,6 +7,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use rowlock::Migration;
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -17,7 +18,7 @@ use tokio::{
 
 use crate::{
     api::{Api, acquire, until_closed, with},
-    database::{PATIENCE, eventually},
+    database::{Database, PATIENCE, eventually},
 };
 
 #[tokio::test]
@@ -75,7 +76,22 @@ async fn slow_and_idle_connections_are_closed_and_a_waiter_is_not() {
 
 #[tokio::test]
 async fn more_waiters_than_open_files_leave_room_for_everything_else() {
-    let api = Api::with_open_files(256).await;
+    let api = Api::with_open_files(Database::new().await, 256).await;
+    crowd_with_waiters(&api, 200).await;
+    assert!(!api.server.log().contains("raise that limit"));
+}
+
+#[tokio::test]
+async fn waiters_leave_open_files_for_the_connections_of_every_partition() {
+    let database = Database::new().await;
+    Migration::plan(database.config().partitions(4)).await.unwrap().apply().await.unwrap();
+    let api = Api::with_open_files(database, 256).await;
+    crowd_with_waiters(&api, 100).await;
+    assert!(api.server.log().contains("only 100 clients can connect"), "{}", api.server.log());
+}
+
+/// Sends 400 waiters to a server that has 256 files, and room for `capacity` connections.
+async fn crowd_with_waiters(api: &Api, capacity: usize) {
     api.hold("ann", "orders:1").await;
     let mut waiters = FuturesUnordered::new();
     for number in 0..400 {
@@ -88,8 +104,7 @@ async fn more_waiters_than_open_files_leave_room_for_everything_else() {
         };
         waiters.push(api.post(path, with(body, json!({ "wait_ms": 60_000 }))));
     }
-    // Fewer than 200 can be waiting.
-    for _ in 0..200 {
+    for _ in capacity..400 {
         let refusal = waiters.next().await.unwrap().refused(429, "overloaded");
         assert_eq!((&refusal["setting"], &refusal["limit"]), (&json!("ulimit -n"), &json!(256)));
     }

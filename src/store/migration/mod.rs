@@ -103,6 +103,11 @@ impl Migration {
         self.steps.iter().map(|step| (step.description, step.sql.as_str()))
     }
 
+    /// How many partitions the table has, or will have. That is 1 if it is not partitioned.
+    pub fn partitions(&self) -> usize {
+        self.names.layout.count()
+    }
+
     /// What an operator should know before applying it.
     pub fn warning(&self) -> Option<&str> {
         self.adopts.then_some(
