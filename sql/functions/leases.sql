@@ -1,3 +1,20 @@
+-- The leases that were renewed before `grace_before` are spared until `grace_until`. An outage that
+-- no sweep has recorded yet is taken to end now.
+CREATE FUNCTION {fn_grace}(
+    p_now timestamptz, p_silence_ms bigint, p_grace_ms bigint, OUT grace_before timestamptz, OUT grace_until timestamptz
+) LANGUAGE plpgsql AS $$
+DECLARE
+    -- Nobody is known to have been able to renew before this.
+    v_reachable timestamptz := greatest(p_now - p_silence_ms * interval '1 ms', pg_postmaster_start_time());
+    v_swept_at timestamptz;
+BEGIN
+    SELECT m.swept_at, m.grace_before, m.grace_until INTO v_swept_at, grace_before, grace_until FROM {table_meta} m;
+    IF v_swept_at < v_reachable THEN
+        grace_before := v_reachable;
+        grace_until := p_now + p_grace_ms * interval '1 ms';
+    END IF;
+END $$;
+
 -- Records a sweep, and returns the xids whose leases have lapsed and are not spared after an outage.
 -- It returns null if there are no leases, or if another coordinator is sweeping.
 CREATE FUNCTION {fn_due_leases}(p_silence_ms bigint, p_grace_ms bigint, p_max_xids integer)
@@ -10,27 +27,22 @@ SET lock_timeout = '500ms'
 AS $$
 DECLARE
     v_now timestamptz := clock_timestamp();
-    -- Nobody is known to have been able to renew before this.
-    v_reachable timestamptz := greatest(v_now - p_silence_ms * interval '1 ms', pg_postmaster_start_time());
-    v_meta record;
+    v_grace record;
 BEGIN
     -- Without leases, an idle coordinator writes nothing.
     IF NOT EXISTS (SELECT FROM {table_leases} WHERE xid > '') THEN
         RETURN NULL;
     END IF;
     PERFORM {fn_begin}();
-    SELECT swept_at, grace_before, grace_until INTO v_meta FROM {table_meta} FOR UPDATE SKIP LOCKED;
+    PERFORM FROM {table_meta} FOR UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    IF v_meta.swept_at < v_reachable THEN
-        v_meta.grace_before := v_reachable;
-        v_meta.grace_until := v_now + p_grace_ms * interval '1 ms';
-    END IF;
-    UPDATE {table_meta} SET swept_at = v_now, grace_before = v_meta.grace_before, grace_until = v_meta.grace_until;
+    SELECT * INTO v_grace FROM {fn_grace}(v_now, p_silence_ms, p_grace_ms);
+    UPDATE {table_meta} SET swept_at = v_now, grace_before = v_grace.grace_before, grace_until = v_grace.grace_until;
     RETURN ARRAY(
         SELECT xid FROM {table_leases}
-        WHERE expires_at < v_now AND (renewed_at >= v_meta.grace_before OR v_now >= v_meta.grace_until)
+        WHERE expires_at < v_now AND (renewed_at >= v_grace.grace_before OR v_now >= v_grace.grace_until)
         ORDER BY expires_at LIMIT p_max_xids);
 END $$;
 

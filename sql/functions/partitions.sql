@@ -1,17 +1,23 @@
 -- What keeps an xid's lease and its ending the same in all partitions. Each is safe to repeat.
 
-CREATE FUNCTION {fn_standings}(p_xids text[])
+-- A lease that is spared here after an outage has at least the rest of its grace left.
+CREATE FUNCTION {fn_standings}(p_xids text[], p_silence_ms bigint, p_grace_ms bigint)
 RETURNS TABLE (subject text, has_rows boolean, is_marked boolean, lease_micros bigint) LANGUAGE plpgsql
 SET enable_seqscan = off
 SET enable_bitmapscan = off
 SET jit = off
 SET lock_timeout = '500ms'
 AS $$
+DECLARE
+    v_now timestamptz := clock_timestamp();
+    v_grace record;
 BEGIN
+    SELECT * INTO v_grace FROM {fn_grace}(v_now, p_silence_ms, p_grace_ms);
     RETURN QUERY
     SELECT asked, EXISTS (SELECT FROM {table} WHERE xid = asked OFFSET 0),
            EXISTS (SELECT FROM {table_closures} WHERE xid = asked AND reason = 'rollbacking' OFFSET 0),
-           (SELECT {fn_micros}(expires_at - clock_timestamp()) FROM {table_leases} WHERE xid = asked)
+           (SELECT {fn_micros}(greatest(expires_at, CASE WHEN renewed_at < v_grace.grace_before THEN v_grace.grace_until END) - v_now)
+            FROM {table_leases} WHERE xid = asked)
     FROM unnest(p_xids) AS asked;
 END $$;
 
@@ -28,7 +34,7 @@ DECLARE
 BEGIN
     PERFORM {fn_begin}();
     PERFORM pg_advisory_xact_lock({fn_xid_lock}(xid)) FROM unnest(p_xids) AS xid;
-    v_holders := ARRAY(SELECT subject FROM {fn_standings}(p_xids) WHERE has_rows);
+    v_holders := ARRAY(SELECT x FROM unnest(p_xids) AS x WHERE EXISTS (SELECT FROM {table} WHERE xid = x OFFSET 0));
     INSERT INTO {table_leases} AS lease (xid, expires_at, renewed_at)
     SELECT asked.xid, clock_timestamp() + asked.ms * interval '1 ms', clock_timestamp()
     FROM unnest(p_xids, p_leases_ms) AS asked (xid, ms)
@@ -48,7 +54,8 @@ AS $$
 BEGIN
     PERFORM {fn_begin}();
     PERFORM pg_advisory_xact_lock({fn_xid_lock}(xid)) FROM unnest(p_xids) AS xid;
-    DELETE FROM {table_leases} WHERE xid = ANY (ARRAY(SELECT subject FROM {fn_standings}(p_xids) WHERE NOT has_rows));
+    DELETE FROM {table_leases} WHERE xid = ANY (ARRAY(
+        SELECT x FROM unnest(p_xids) AS x WHERE NOT EXISTS (SELECT FROM {table} WHERE xid = x OFFSET 0)));
 END $$;
 
 -- The expiries and forced releases here that other partitions may have yet to follow, as JSON.

@@ -1,1 +1,1 @@
-SELECT * FROM {fn_standings}($1) {routed}
+SELECT * FROM {fn_standings}($1, $2, $3) {routed}

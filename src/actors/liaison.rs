@@ -1,5 +1,5 @@
 //! The actor that talks to the other coordinators of the table. All that it does is a hint, so it
-//! shrugs off every failure and tries again.
+//! only records a failure and tries again.
 
 use std::{
     future::pending,
@@ -14,7 +14,12 @@ use tokio::{
     time::{sleep, sleep_until},
 };
 
-use super::{Uplink, dispatcher::Halt, one_way, records::Record};
+use super::{
+    Uplink,
+    dispatcher::Halt,
+    one_way,
+    records::{Record, Records},
+};
 use crate::{
     model::{Edge, News, Post, Resource, Row},
     store::{KEPT_DEADLOCKS, Store},
@@ -49,7 +54,8 @@ one_way!(EndExchange, WakeUp);
 pub(super) struct Inbox {
     /// `None` while an exchange is under way.
     exchange_due: watch::Sender<Option<Instant>>,
-    has_peers: watch::Sender<bool>,
+    /// `None` until the first exchange has ended.
+    has_peers: watch::Sender<Option<bool>>,
     rows_have_changed: Notify,
     unwanted_claims: Mutex<Vec<(Resource, Row)>>,
     has_deadlocks: Notify,
@@ -64,7 +70,7 @@ impl Inbox {
     }
 
     pub fn set_has_peers(&self, has_peers: bool) {
-        self.has_peers.send_if_modified(|known| mem::replace(known, has_peers) != has_peers);
+        self.has_peers.send_if_modified(|known| known.replace(has_peers) != Some(has_peers));
     }
 
     /// Rows have been released or marked, and other coordinators may be waiting for them.
@@ -102,7 +108,7 @@ pub(super) struct Liaison {
     pub store: Arc<Store>,
     pub inbox: Arc<Inbox>,
     pub manager: Uplink,
-    pub record: Record,
+    pub records: Records,
 }
 
 impl Actor for Liaison {
@@ -110,12 +116,12 @@ impl Actor for Liaison {
 
     fn started(&mut self, ctx: &mut Context<Self>) {
         let (store, inbox) = (self.store.clone(), self.inbox.clone());
-        let (manager, record) = (self.manager.clone(), self.record.clone());
+        let (manager, records) = (self.manager.clone(), self.records.clone());
         let work = async move {
             tokio::join!(
-                exchange(&store, &inbox, &manager, &record),
-                wake_others(&store, &inbox),
-                listen(&store, &inbox, &manager),
+                exchange(&store, &inbox, &manager, &records.exchange),
+                wake_others(&store, &inbox, &records.wake),
+                listen(&store, &inbox, &manager, &records.listen),
                 record_deadlocks(&store, &inbox),
             );
         };
@@ -157,30 +163,42 @@ async fn until_due(due: &mut watch::Receiver<Option<Instant>>) {
     }
 }
 
-async fn wake_others(store: &Store, inbox: &Inbox) {
+/// It runs once at the start, and again after each failure. So its record says whether it works now,
+/// even if no row is being released.
+async fn wake_others(store: &Store, inbox: &Inbox, record: &Record) {
     loop {
-        inbox.rows_have_changed.notified().await;
         let unwanted =
             mem::take(&mut *inbox.unwanted_claims.lock().expect("no panic under this lock"));
         let began = Instant::now();
-        if let Err(failure) = store.partitions.wake_others(&unwanted).await {
-            tracing::debug!("cannot wake other coordinators: {failure}");
+        if record.note(store.partitions.wake_others(&unwanted).await).is_some() {
+            sleep((2 * began.elapsed()).clamp(SHORTEST_REST, LONGEST_REST)).await;
+            inbox.rows_have_changed.notified().await;
+        } else {
+            sleep(LONGEST_REST).await;
         }
-        sleep((2 * began.elapsed()).clamp(SHORTEST_REST, LONGEST_REST)).await;
     }
 }
 
-async fn listen(store: &Store, inbox: &Inbox, manager: &Uplink) {
+async fn listen(store: &Store, inbox: &Inbox, manager: &Uplink, record: &Record) {
+    let note_success = || {
+        record.note(Ok(()));
+    };
     let mut has_peers = inbox.has_peers.subscribe();
+    has_peers.wait_for(Option::is_some).await.ok();
     loop {
-        has_peers.wait_for(|has_peers| *has_peers).await.ok();
-        let listen = store.board.listen(|resource, row| manager.send(WakeUp(resource, row)));
+        if *has_peers.borrow() == Some(false) {
+            // With nobody to listen to, earlier failures no longer matter.
+            note_success();
+            has_peers.wait_for(|has_peers| *has_peers == Some(true)).await.ok();
+        }
+        let listen =
+            store.board.listen(note_success, |resource, row| manager.send(WakeUp(resource, row)));
         let ended = tokio::select! {
             ended = listen => ended,
-            _ = has_peers.wait_for(|has_peers| !has_peers) => Ok(()),
+            _ = has_peers.wait_for(|has_peers| *has_peers == Some(false)) => Ok(()),
         };
-        if let Err(failure) = ended {
-            tracing::debug!("cannot listen to other coordinators: {failure}");
+        if ended.is_err() {
+            record.note(ended);
             sleep(RETRY_PAUSE).await;
         }
     }

@@ -120,7 +120,7 @@ impl LockManager {
                 store: store.clone(),
                 inbox: inbox.clone(),
                 manager: manager.clone(),
-                record: records.exchange.clone(),
+                records: records.clone(),
             };
             let crew = Crew {
                 dispatcher: Arc::new(

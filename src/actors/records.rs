@@ -22,6 +22,8 @@ pub(super) struct Records {
     pub vacuum: Vec<Record>,
     pub forget: Record,
     pub exchange: Record,
+    pub wake: Record,
+    pub listen: Record,
 }
 
 impl Records {
@@ -32,6 +34,8 @@ impl Records {
             vacuum: each("vacuum"),
             forget: Record::new("forget_closures"),
             exchange: Record::new("exchange_waits"),
+            wake: Record::new("send_wake_ups"),
+            listen: Record::new("listen_for_wake_ups"),
         }
     }
 
@@ -42,7 +46,14 @@ impl Records {
             let worst = records.iter().map(job).max_by_key(|job| (job.failures, Reverse(job.runs)));
             worst.expect("there is a partition")
         };
-        vec![worst(&self.expire), job(&self.forget), worst(&self.vacuum), job(&self.exchange)]
+        vec![
+            worst(&self.expire),
+            job(&self.forget),
+            worst(&self.vacuum),
+            job(&self.exchange),
+            job(&self.wake),
+            job(&self.listen),
+        ]
     }
 }
 

@@ -166,8 +166,10 @@ fn background_jobs(jobs: &[BackgroundJob]) -> Finding {
     Finding {
         check: "background jobs",
         found: if failures.is_empty() { "none fails".to_owned() } else { failures.join("; ") },
-        advice: (!failures.is_empty())
-            .then_some("Until that is mended, leases do not lapse or old records pile up."),
+        advice: (!failures.is_empty()).then_some(
+            "Until that is mended, leases do not lapse, old records pile up, or coordinators learn \
+             late of each other's waits and releases.",
+        ),
     }
 }
 

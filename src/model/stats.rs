@@ -35,7 +35,8 @@ pub struct Stats {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BackgroundJob {
-    /// `expire_leases`, `forget_closures`, `vacuum` or `exchange_waits`.
+    /// `expire_leases`, `forget_closures`, `vacuum`, `exchange_waits`, `send_wake_ups` or
+    /// `listen_for_wake_ups`.
     pub name: &'static str,
     /// How often it has run.
     pub runs: u64,

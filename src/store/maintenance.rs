@@ -65,7 +65,7 @@ impl Maintenance {
             (&SWEEP_ROWS, Type::INT8),
         ];
         let timeout = SWEEP_TIMEOUT.max(self.request_timeout);
-        Sweep::from_rows(&self.query(&self.sql.expire, arguments, timeout).await?)
+        Sweep::from_rows(&self.pool.query(&self.sql.expire, arguments, timeout).await?)
     }
 
     /// Deletes old closures, audit entries, claims and sessions. Returns whether more may be due.
@@ -75,7 +75,7 @@ impl Maintenance {
             (&millis(audit), Type::INT8),
             (&FORGET_ROWS, Type::INT4),
         ];
-        let rows = self.query(&self.sql.forget, arguments, self.request_timeout).await?;
+        let rows = self.pool.query(&self.sql.forget, arguments, self.request_timeout).await?;
         Ok(rows[0].get::<_, i64>(0) == i64::from(FORGET_ROWS))
     }
 
@@ -85,15 +85,5 @@ impl Maintenance {
             connection.query_bare(&self.sql.vacuum, &[]).await
         };
         self.pool.allow_up_to(VACUUM_TIMEOUT, run).await.map(drop)
-    }
-
-    pub(super) async fn query(
-        &self,
-        sql: &str,
-        arguments: &Arguments<'_>,
-        timeout: Duration,
-    ) -> Result<Vec<Row>, Failure> {
-        let run = async { self.pool.get(timeout).await?.query(sql, arguments).await };
-        self.pool.allow_up_to(timeout, run).await
     }
 }

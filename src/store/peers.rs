@@ -4,7 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::mpsc, time::sleep};
-use tokio_postgres::{Row as DatabaseRow, types::Type};
+use tokio_postgres::types::Type;
 
 use super::{
     connection::{Arguments, Identity},
@@ -55,7 +55,7 @@ impl Board {
             (&began.map(json), Type::TEXT),
             (&ended, Type::INT8_ARRAY),
         ];
-        let rows = self.query(&self.sql.exchange, arguments).await?;
+        let rows = self.pool.query(&self.sql.exchange, arguments, TIMEOUT).await?;
 
         let mut news = News { now: rows[0].get("now_micros"), is_listed: false, bulletins: vec![] };
         for row in &rows {
@@ -72,15 +72,22 @@ impl Board {
         Ok(news)
     }
 
-    /// Calls `on_wake_up` for each row that another coordinator reports, until the connection is
-    /// lost. Behind a pooler nothing can be heard, and it never returns.
-    pub async fn listen(&self, on_wake_up: impl Fn(Resource, Row)) -> Result<(), Failure> {
+    /// Calls `on_start` once nothing is left that can fail, and then `on_wake_up` for each row that
+    /// another coordinator reports, until the connection is lost. Behind a pooler nothing can be
+    /// heard, and it never returns.
+    pub async fn listen(
+        &self,
+        on_start: impl FnOnce(),
+        on_wake_up: impl Fn(Resource, Row),
+    ) -> Result<(), Failure> {
         let unreachable = |error| FailureKind::Unreachable.because(format!("{error}"));
         let mut connection = self.pool.connect().await.map_err(unreachable)?;
         let (sender, mut row_keys) = mpsc::channel(UNREAD_WAKE_UPS);
         // A row key can hold a password, and only those who can read the tables know this name.
         let channel = format!("rowlock_{:x}", self.identity.id);
-        if !connection.listen(&channel, sender).await? {
+        let can_hear: bool = connection.listen(&channel, sender).await?;
+        on_start();
+        if !can_hear {
             drop(connection);
             return std::future::pending().await;
         }
@@ -111,16 +118,7 @@ impl Board {
             (&cycles, Type::TEXT_ARRAY),
             (&(KEPT_DEADLOCKS as i32), Type::INT4),
         ];
-        self.query(&self.sql.record_deadlocks, arguments).await.map(drop)
-    }
-
-    async fn query(
-        &self,
-        sql: &str,
-        arguments: &Arguments<'_>,
-    ) -> Result<Vec<DatabaseRow>, Failure> {
-        let run = async { self.pool.get(TIMEOUT).await?.query_prepared(sql, arguments).await };
-        self.pool.allow_up_to(TIMEOUT, run).await
+        self.pool.query(&self.sql.record_deadlocks, arguments, TIMEOUT).await.map(drop)
     }
 }
 

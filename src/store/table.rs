@@ -1,6 +1,6 @@
 //! One copy of rowlock's tables, with its connections: a whole table, a partition, or their home.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicBool};
 
 use tokio_postgres::types::Type;
 
@@ -23,7 +23,7 @@ use crate::{
 
 /// Connections beside those of the writers and the listings: two each for checks, large batches and
 /// stalled ones, three each for the Janitor and the Liaison, and one for readiness. None is opened
-/// before it is needed.
+/// before it is needed. The server's `FILES_A_PARTITION` keeps a file for each.
 const OTHER_CONNECTIONS: usize = 13;
 
 pub(crate) struct Table {
@@ -33,6 +33,8 @@ pub(crate) struct Table {
     pub(super) reader: Arc<Reader>,
     pub(super) pool: Pool,
     pub(super) sql: Arc<Sql>,
+    /// Whether this partition has stopped taking the leases that others pass on to it.
+    pub(super) is_down: AtomicBool,
     coordinator: i64,
 }
 
@@ -56,6 +58,7 @@ impl Table {
             reader,
             pool,
             sql,
+            is_down: AtomicBool::new(false),
             coordinator,
         }
     }
@@ -73,9 +76,6 @@ impl Table {
         let row_keys = Some(row_keys).filter(|row_keys| !row_keys.is_empty());
         let arguments: &Arguments =
             &[(&self.coordinator, Type::INT8), (&row_keys, Type::TEXT_ARRAY)];
-        let wake = async {
-            self.pool.get(peers::TIMEOUT).await?.query_prepared(&self.sql.wake, arguments).await
-        };
-        self.pool.allow_up_to(peers::TIMEOUT, wake).await.map(drop)
+        self.pool.query(&self.sql.wake, arguments, peers::TIMEOUT).await.map(drop)
     }
 }

@@ -27,6 +27,7 @@ mod masking;
 mod model;
 mod neighbours;
 mod order;
+mod partition_upkeep;
 mod partitions;
 mod psql;
 mod races;
