@@ -5,7 +5,10 @@ CREATE FUNCTION {fn_health}(
     SELECT pg_total_relation_size('{table}') AS table_bytes,
            pg_stat_get_dead_tuples('{table}'::regclass) AS dead_rows,
            pg_has_role(relowner, 'USAGE')
-               OR (SELECT pg_has_role(datdba, 'USAGE') FROM pg_database WHERE datname = current_database()) AS may_vacuum,
+               OR (SELECT pg_has_role(datdba, 'USAGE') FROM pg_database WHERE datname = current_database())
+               -- Earlier servers refuse the name of this privilege.
+               OR CASE WHEN current_setting('server_version_num')::integer >= 170000
+                       THEN has_table_privilege(oid, 'MAINTAIN') ELSE false END AS may_vacuum,
            current_setting('fsync')::boolean AS fsync,
            current_setting('full_page_writes')::boolean AS full_page_writes,
            current_setting('synchronous_commit') AS synchronous_commit,

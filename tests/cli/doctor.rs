@@ -135,6 +135,73 @@ async fn a_background_job_that_keeps_failing_shows_in_the_log_a_metric_and_the_d
 }
 
 #[tokio::test]
+async fn wake_ups_that_keep_failing_show_in_the_log_a_metric_and_the_doctor() {
+    let service = Service::start(&[]).await;
+    let client = service.database.client().await;
+    let rename = async |from: &str, to: &str| {
+        let rename = format!("ALTER TABLE lock_table_claims RENAME {from} TO {to}");
+        client.batch_execute(&rename).await.unwrap();
+    };
+    rename("seen_status", "sabotage").await;
+    let server = Server::start(service.database.url(), service.database.schema(), &[]).await;
+    let series = r#"rowlock_background_failures{task="send_wake_ups"}"#;
+
+    eventually(async || server.log().contains("send_wake_ups")).await;
+    assert!(metric(&server, series).await >= 3.0);
+    let doctor = finish(&mut rowlock_on(&service.database, "doctor")).await;
+    doctor.exits(3).prints("PROBLEM  background jobs: send_wake_ups fails");
+
+    rename("sabotage", "seen_status").await;
+    eventually(async || metric(&server, series).await == 0.0).await;
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_listen_for_wake_ups_says_so_in_the_log_and_a_metric() {
+    let service = Service::start(&[]).await;
+    let client = service.database.client().await;
+    let only = client.query_one("SELECT min(coordinator) FROM lock_table_sessions", &[]).await;
+    let no_new_connections = format!(
+        "ALTER TABLE lock_table_sessions ADD CONSTRAINT sabotage CHECK (coordinator <> {}) NOT VALID",
+        only.unwrap().get::<_, i64>(0)
+    );
+    client.batch_execute(&no_new_connections).await.unwrap();
+    let _peer = service.database.locks().await;
+    let series = r#"rowlock_background_failures{task="listen_for_wake_ups"}"#;
+
+    eventually(async || service.server.log().contains("listen_for_wake_ups")).await;
+    assert!(metric(&service.server, series).await >= 3.0);
+
+    client.batch_execute("ALTER TABLE lock_table_sessions DROP CONSTRAINT sabotage").await.unwrap();
+    eventually(async || metric(&service.server, series).await == 0.0).await;
+}
+
+#[tokio::test]
+async fn following_the_advice_on_vacuum_clears_the_finding() {
+    let cluster = Cluster::new().await;
+    let database = Database::at(cluster.url()).await;
+    database.locks().await.shutdown().await;
+    let (admin, schema) = (database.client().await, database.schema());
+    let app = format!(
+        "CREATE USER app; GRANT USAGE ON SCHEMA {schema} TO app;
+         GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO app;
+         GRANT USAGE ON ALL SEQUENCES IN SCHEMA {schema} TO app"
+    );
+    admin.batch_execute(&app).await.unwrap();
+    let doctor = format!("doctor --schema {schema} --database-url {}?user=app", cluster.url());
+    finish(&mut rowlock(&doctor)).await.exits(3).prints("PROBLEM  vacuum");
+
+    let is_17 = "SELECT current_setting('server_version_num')::integer >= 170000";
+    let remedy = if admin.query_one(is_17, &[]).await.unwrap().get(0) {
+        format!("GRANT MAINTAIN ON ALL TABLES IN SCHEMA {schema} TO app")
+    } else {
+        "ALTER TABLE lock_table OWNER TO app".to_owned()
+    };
+    admin.batch_execute(&remedy).await.unwrap();
+
+    finish(&mut rowlock(&doctor)).await.prints("ok       vacuum: allowed");
+}
+
+#[tokio::test]
 async fn a_database_in_which_no_lock_can_be_taken_is_a_problem() {
     let database = Database::new().await;
     database.locks().await.shutdown().await;
