@@ -1,10 +1,10 @@
 //! A password in a resource tells resources apart, and is shown to nobody.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use rowlock::{Check, Config, Filter, ListLocks, ListWaits};
+use rowlock::{Check, Config, Filter, ListDeadlocks, ListLocks, ListWaits};
 
 use crate::{
-    database::PATIENCE,
+    database::{PATIENCE, eventually},
     stage::{Stage, acquire_in, keys, resource, rows},
 };
 
@@ -40,6 +40,25 @@ async fn no_answer_shows_the_password() {
 
     stage.force("ann").await;
     assert_eq!(stage.audited("ann").await[0].row_keys, [format!("{MASKED}^^^orders^^^1")]);
+}
+
+#[tokio::test]
+async fn what_another_coordinator_lists_of_waits_and_deadlocks_shows_no_password() {
+    let stage = Stage::of(2).await;
+    let (here, there) = (&stage.coordinators[0], &stage.coordinators[1]);
+    stage.grant(acquire_in(SHOP, "ann", 1, "orders:1")).await;
+    stage.grant(acquire_in(SHOP, "bob", 1, "orders:2")).await;
+    let _ann = here.acquire(acquire_in(SHOP, "ann", 2, "orders:2").wait(PATIENCE));
+
+    let waits = async || there.list_waits(ListWaits::new().all()).await.unwrap();
+    eventually(async || !waits().await.is_empty()).await;
+    assert_masked(&format!("{:?}", waits().await));
+
+    let bob = there.acquire(acquire_in(SHOP, "bob", 2, "orders:1").wait(PATIENCE));
+    assert_masked(&format!("{:?}", bob.await.unwrap_err()));
+    for locks in [there, here] {
+        assert_masked(&format!("{:?}", locks.list_deadlocks(ListDeadlocks::new()).await));
+    }
 }
 
 #[test]
