@@ -27,8 +27,8 @@ const OUTAGE_AFTER_FAILURE: Duration = Duration::from_millis(500);
 
 const FORGET_INTERVAL: Duration = Duration::from_secs(5);
 
-/// About 20 MB. Vacuuming this often keeps the table and its indexes in the shared buffers.
-const VACUUM_AFTER_ROWS: u64 = 100_000;
+/// About 4 MB. Vacuuming this often keeps the indexes small enough for the processor's cache.
+const VACUUM_AFTER_ROWS: u64 = 20_000;
 
 /// A vacuum reads both indexes whole, and behind an old snapshot it frees nothing. So it rests this
 /// many times as long as it worked. At full load it needs a twentieth of the time: held to that,
