@@ -38,8 +38,15 @@ fn half_busy(size: u64) -> (Backlog<()>, Batch<()>) {
 
 #[test]
 fn beside_a_small_batch_a_lone_job_leaves_at_once() {
-    let (mut backlog, _) = half_busy(15);
-    assert_eq!(sizes(&offer(&mut backlog, 0..1)), [1]);
+    let mut backlog = Backlog::new(2);
+    assert_eq!(sizes(&offer(&mut backlog, 0..15)), [15]);
+    assert_eq!(sizes(&offer(&mut backlog, 15..16)), [1]);
+}
+
+#[test]
+fn a_few_jobs_share_one_batch_although_two_connections_are_free() {
+    assert_eq!(sizes(&offer(&mut Backlog::new(2), 0..32)), [32]);
+    assert_eq!(sizes(&offer(&mut Backlog::new(2), 0..66)), [33, 33]);
 }
 
 #[test]

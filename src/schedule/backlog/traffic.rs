@@ -8,6 +8,9 @@ use crate::schedule::route::{Lane, Priority};
 /// A batch of so many writes is a sign of load, under which more jobs are about to arrive.
 const BUSY_BATCH: usize = 16;
 
+/// Splitting a batch of fewer jobs costs more, in statements and commits, than a second connection gains.
+const SMALLEST_SHARE: usize = 32;
+
 pub(super) struct Traffic<To> {
     urgent: VecDeque<Entry<To>>,
     ordinary: VecDeque<Entry<To>>,
@@ -37,7 +40,7 @@ impl<To> Traffic<To> {
     /// Left alone, callers that await their answers all end up in one batch, and the other
     /// connections idle. An equal share for each connection keeps them apart.
     pub fn fair_share(&self) -> usize {
-        (self.queued() + self.jobs_in_flight).div_ceil(self.width)
+        (self.queued() + self.jobs_in_flight).div_ceil(self.width).max(SMALLEST_SHARE)
     }
 
     pub fn pop(&mut self) -> Option<Entry<To>> {
