@@ -76,6 +76,11 @@ DECLARE
     v_theirs integer[];
     v_ours text[];
 BEGIN
+    -- Mostly no other coordinator wants these rows, and this tells so at half the cost.
+    IF NOT EXISTS (SELECT FROM {table_claims}
+                   WHERE row_key = ANY (p_row_keys) AND coordinator <> p_coordinator AND expires_at > now()) THEN
+        RETURN NULL;
+    END IF;
     SELECT array_agg(named.row_no) FILTER (WHERE oldest.coordinator <> p_coordinator),
            array_agg(named.row_key) FILTER (WHERE oldest.coordinator = p_coordinator
                AND (SELECT xid FROM {table} WHERE row_key = named.row_key) = p_xids[named.request])
