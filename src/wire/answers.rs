@@ -185,7 +185,7 @@ answer! {
         reason: String,
         /// How many rows were freed.
         released: u64,
-        /// The row keys of all of them.
+        /// Their row keys: the first 1,000, or all of them if the listing was asked for one `xid`.
         row_keys: Vec<String>,
     }
 }
