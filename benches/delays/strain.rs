@@ -10,9 +10,12 @@ use crate::{acquire, database::Database, release, report};
 
 const LENGTH: Duration = Duration::from_secs(4);
 
+/// Marking them can take longer than the default `request_timeout`.
+const TIME_FOR_A_MILLION_ROWS: Duration = Duration::from_secs(60);
+
 pub async fn run() -> Result<()> {
     let database = Database::new().await;
-    let locks = database.locks().await;
+    let locks = Locks::connect(database.config().request_timeout(TIME_FOR_A_MILLION_ROWS)).await?;
     for rate in [30, 100] {
         let what = format!("Beside {rate} acquires a second of keys in an open transaction");
         beside(&locks, &what, stall(&database, &locks, rate)).await?;
