@@ -7,7 +7,8 @@ use crate::{CloseReason, Error, Released};
 pub(crate) enum MarkFailure {
     /// The mark was refused, or is not confirmed.
     NotMarked(Error),
-    /// The xid is marked, but its rows had been lost.
+    /// The xid is marked, but its rows had been lost. It must still be released, or the mark keeps
+    /// for good whatever it has been granted since, for instance by an acquire that was waiting.
     Lost(Error),
 }
 
@@ -28,37 +29,39 @@ impl Guard {
             return Ok(());
         }
         // A mark also succeeds for an xid whose rows someone else has released.
-        let has_rows: Result<bool, Error> = self.requests.has_rows().await;
-        match (self.known_loss(), has_rows) {
-            (Some(loss @ Error::Closed { .. }), _) => Err(MarkFailure::Lost(loss)),
-            (_, Ok(false)) => Err(MarkFailure::Lost(self.requests.closed(CloseReason::Released))),
-            // A partition that has none of the rows can fail the listing, and must not stop the undo.
-            (_, Ok(true) | Err(_)) => {
-                self.keeper.watch_marked_rows();
-                Ok(())
-            }
+        // A partition that has none of the rows can fail the listing, and must not stop the undo.
+        let has_no_rows: bool = matches!(self.requests.has_rows().await, Ok(false));
+        if let Some(loss @ Error::Closed { .. }) = self.known_loss() {
+            return Err(MarkFailure::Lost(loss));
         }
+        if has_no_rows || self.keeper.was_seen_without_rows() {
+            return Err(MarkFailure::Lost(self.requests.closed(CloseReason::Released)));
+        }
+        self.keeper.watch_marked_rows();
+        Ok(())
     }
 
     /// Releases and closes the xid. Succeeds if its rows were held until then.
     pub(crate) async fn release(&self) -> Result<Released, ReleaseFailure> {
         // A lease that runs out during a slow release was still good for all of the work.
-        let known_loss: Option<Error> = self.known_loss().filter(is_definite_loss);
+        let reported: Option<Error> = self.known_loss();
+        let was_in_doubt: bool = reported.is_some();
         self.keeper.enter(Phase::Releasing);
         let released = self.requests.release().await.map_err(ReleaseFailure::NotReleased)?;
         self.keeper.stop();
-        if let Some(loss) = known_loss {
+        if let Some(loss) = reported.filter(is_definite_loss) {
             return Err(ReleaseFailure::Lost(loss));
         }
-        if released.rows > 0 || !self.keeper.was_granted() {
-            return Ok(released);
+        // Nothing is freed after a loss, but also by the repeat of a release that went through. And
+        // a lease that lapses ends in one partition first, so a release can free the rest.
+        let may_be_lost: bool = released.rows == 0 || was_in_doubt;
+        if self.keeper.was_granted() && may_be_lost {
+            let reason = self.requests.why_closed().await.map_err(ReleaseFailure::Lost)?;
+            if reason.means_taken() {
+                return Err(ReleaseFailure::Lost(self.requests.closed(reason)));
+            }
         }
-        // The rows may have gone since the keeper last looked. Or the release was repeated after a
-        // lost reply, and then the xid is closed as `released`.
-        match self.requests.why_closed().await.map_err(ReleaseFailure::Lost)? {
-            CloseReason::Released | CloseReason::Rollbacking => Ok(released),
-            reason => Err(ReleaseFailure::Lost(self.requests.closed(reason))),
-        }
+        Ok(released)
     }
 
     /// Stops renewing and watching. Until then, an ending that has failed keeps its lease.

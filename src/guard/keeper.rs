@@ -52,6 +52,8 @@ impl Phase {
 struct State {
     phase: Phase,
     was_granted: bool,
+    /// A row that is granted after that does not bring back the others.
+    was_seen_without_rows: bool,
     /// A definite loss, or a doubt: the outage because of which the rows may be lost.
     loss: Option<Error>,
 }
@@ -120,6 +122,10 @@ impl Keeper {
 
     pub fn was_granted(&self) -> bool {
         self.worker.state.borrow().was_granted
+    }
+
+    pub fn was_seen_without_rows(&self) -> bool {
+        self.worker.state.borrow().was_seen_without_rows
     }
 
     pub fn known_loss(&self) -> Option<Error> {
@@ -228,8 +234,17 @@ impl Worker {
             };
             match answer {
                 Ok(asked) => renewed = asked,
-                Err(loss) => return self.report(loss),
+                Err(loss) => return self.report_lost_lease(loss).await,
             }
+        }
+    }
+
+    /// Someone else's mark ends a lease as their release does, but leaves the rows for an undo.
+    async fn report_lost_lease(&self, why: Error) {
+        let may_be_marked: bool = matches!(why, Error::NoLease { .. });
+        self.report(why);
+        if may_be_marked && matches!(self.requests.has_rows().await, Ok(false)) {
+            self.state.send_modify(|state| state.was_seen_without_rows = true);
         }
     }
 

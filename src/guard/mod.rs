@@ -122,18 +122,28 @@ impl Guard {
     /// Marks the xid rollbacking, runs `undo` with the rows still held, and then releases them.
     ///
     /// If the mark fails, or the rows turn out to be gone, `undo` is not run: after
-    /// [`Error::Closed`] they may belong to someone else. If `undo` fails, or the future is dropped
-    /// after the mark, the rows stay held for good, for whoever finishes the undo.
+    /// [`Error::Closed`] they may belong to someone else, and any that were granted since are
+    /// released. If `undo` fails, or the future is dropped after the mark, the rows stay held for
+    /// good, for whoever finishes the undo.
     pub async fn rollback<E: From<Error>>(
         self,
         undo: impl Future<Output = Result<(), E>>,
     ) -> Result<Released, E> {
-        if let Err(MarkFailure::NotMarked(error) | MarkFailure::Lost(error)) = self.mark().await {
-            self.stop_keeping();
-            return Err(error.into());
-        }
-        undo.await?;
-        Ok(self.commit().await?)
+        let error: Error = match self.mark().await {
+            Ok(()) => {
+                undo.await?;
+                return Ok(self.commit().await?);
+            }
+            Err(MarkFailure::NotMarked(error)) => error,
+            Err(MarkFailure::Lost(loss)) => {
+                if let Err(ReleaseFailure::NotReleased(failure)) = self.release().await {
+                    tracing::warn!(xid = %self.xid(), %failure, "rows taken since a loss may stay held");
+                }
+                loss
+            }
+        };
+        self.stop_keeping();
+        Err(error.into())
     }
 
     pub(crate) fn requests(&self) -> &Requests {

@@ -292,6 +292,11 @@ impl CloseReason {
         known.into_iter().find(|reason| reason.to_string() == name).unwrap_or(Self::Unknown)
     }
 
+    /// Whether the rows were taken from their owner, whose own mark or release cannot be the cause.
+    pub(crate) fn means_taken(self) -> bool {
+        !matches!(self, Self::Rollbacking | Self::Released)
+    }
+
     fn explained(self) -> &'static str {
         match self {
             Self::Rollbacking => "it was marked rollbacking",

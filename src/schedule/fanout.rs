@@ -205,6 +205,8 @@ fn merge(one: Result<Answer, Error>, other: Result<Answer, Error>) -> Result<Ans
         (Ok(Answer::Lease(one)), Ok(Answer::Lease(other))) => {
             Ok(Answer::Lease(if one.remaining > other.remaining { one } else { other }))
         }
+        // The owner's release in one partition must not hide a loss in another.
+        (_, Err(taken @ Error::Closed { reason, .. })) if reason.means_taken() => Err(taken),
         // Once one partition has ended the xid, the others follow.
         (Err(closed @ Error::Closed { .. }), _) | (_, Err(closed @ Error::Closed { .. })) => {
             Err(closed)

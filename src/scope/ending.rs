@@ -107,8 +107,6 @@ impl Task {
                 Err(error)
             }
             Err(MarkFailure::Lost(loss)) => {
-                // An acquire that was waiting may have been granted since the loss. The mark would
-                // keep its rows for good.
                 let error: Error = self.too_late_to_undo(&loss);
                 if let Err(ReleaseFailure::NotReleased(failure)) = self.guard().release().await {
                     self.tell(Err(error.clone()));

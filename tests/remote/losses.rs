@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail};
 use futures_util::FutureExt;
 use rowlock::{Error, Grant, ListAudit, ListWaits, ReleaseTransaction, Scope, Xid};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     database::{PATIENCE, eventually},
@@ -80,6 +80,27 @@ async fn a_row_that_is_taken_after_a_loss_allows_no_undo_and_is_released() {
     });
     assert_too_late_to_undo(declined.await);
     assert!(site.held().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_guard_that_takes_a_row_after_a_loss_undoes_nothing_and_releases_it() {
+    let play = async |lease: Option<Duration>| {
+        let site = Site::embedded().await;
+        let mut guard = site.locks.guard(xid("ann"));
+        if let Some(lease) = lease {
+            guard = guard.lease(lease);
+        }
+        guard.acquire_now(1, shop(), stock(1)).await.unwrap();
+        hand_to_bob(&site, guard.xid(), 1, false).await;
+        timeout(PATIENCE, guard.lost()).await.unwrap();
+        // The guard looks for its rows just after it has reported that its lease is gone.
+        sleep(5 * SHORT_LEASE).await;
+        guard.acquire_now(2, shop(), stock(2)).await.unwrap();
+
+        assert_eq!(guard.rollback(forbidden_undo()).await.unwrap_err().code(), "closed");
+        assert_eq!(site.held().await.len(), 1, "only Bob's row is left");
+    };
+    tokio::join!(play(None), play(Some(10 * SHORT_LEASE)));
 }
 
 /// Sends an acquire, and reads its answer only when its lease has lapsed.

@@ -162,6 +162,42 @@ def test_rows_that_another_has_released_unnoticed_are_not_undone(
     assert statuses(locks, shop) == ["locked"]
 
 
+@pytest.mark.parametrize("lease", [None, 3])
+def test_a_row_that_is_granted_after_a_loss_allows_no_undo_and_is_released(
+    locks: Client, shop: str, lease: float | None
+) -> None:
+    with (
+        pytest.raises(rowlock.RollbackFailedError, match="new holders"),
+        locks.transaction(lease=lease) as tx,
+    ):
+        tx.acquire(shop, {"stock": 7})
+        tx.on_rollback(pytest.fail, "an undo ran on rows that were lost")
+        locks.release_transaction(tx.xid)
+        assert tx.wait_lost(PATIENCE)
+        # It looks for its rows just after it has reported that its lease is gone.
+        time.sleep(1.5)
+        locks.acquire(tx.xid, 2, shop, {"stock": 8})
+        raise KeyError
+    assert statuses(locks, shop) == []
+
+
+@pytest.mark.parametrize("reason", ["expired", "released"])
+def test_after_a_doubt_a_release_that_frees_rows_still_asks_about_the_rest(reason: str) -> None:
+    def answer(route: str, body: object) -> Reply:
+        if route == "renew" and "release/transaction" in server.routes:
+            return refusal("closed", reason=reason)
+        replies = {"acquire": GRANTED, "release/transaction": released(1)}
+        return replies.get(route, refusal("unavailable" if route == "renew" else "not_found"))
+
+    with Scripted() as server, Client(server.url) as locks, ExitStack() as stack:
+        server.answer = answer
+        if reason == "expired":
+            stack.enter_context(pytest.raises(rowlock.LocksLostError, match="are lost"))
+        with locks.transaction(lease=1) as tx:
+            tx.acquire("shop", {"stock": 7})
+            assert tx.wait_lost(PATIENCE)
+
+
 def test_a_transaction_that_was_never_granted_rows_is_undone(locks: Client) -> None:
     undone: list[str] = []
     with pytest.raises(KeyError), locks.transaction() as tx:

@@ -37,6 +37,8 @@ class Keeper:
         self._lease = lease
         self._resources = resources
         self._is_finished = False
+        # A row that is granted after that does not bring back the others.
+        self._was_seen_without_rows = False
         self._known_until = math.inf
         self._knows_lease = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -102,14 +104,11 @@ class Keeper:
 
     async def ask_if_gone(self) -> ClosedError | None:
         """Returns why the rows that were granted are gone, if they are known to be."""
-        try:
-            has_no_rows = self.was_granted and not await self._holds_rows()
-        except Error:
-            # A listing needs every partition, and an unrelated one must not prevent the undo.
-            has_no_rows = False
+        if self.was_granted:
+            await self._note_if_without_rows()
         if self.certain_loss and isinstance(self.certain_loss.__cause__, ClosedError):
             return self.certain_loss.__cause__
-        return _released_by_another() if has_no_rows else None
+        return _released_by_another() if self._was_seen_without_rows else None
 
     def refused(self, why: ClosedError | NoLeaseError) -> None:
         was_taken = isinstance(why, ClosedError) and why.reason not in ("released", "rollbacking")
@@ -144,6 +143,9 @@ class Keeper:
             except (ClosedError, NoLeaseError) as refusal:
                 self.refused(refusal)
                 self._knows_lease.set()
+                if isinstance(refusal, NoLeaseError):
+                    # Someone else's mark ends a lease as their release does, but leaves the rows.
+                    await self._note_if_without_rows()
                 return
             except Error:
                 # The alarm tells the owner. The rows may yet be saved, for the sake of its undo.
@@ -173,6 +175,12 @@ class Keeper:
     async def _holds_rows(self) -> bool:
         page = await self._cluster.call(operations.list_locks({"xid": self._xid, "limit": 1}))
         return bool(page.items)
+
+    async def _note_if_without_rows(self) -> None:
+        # A listing needs every partition, and an unrelated one must not prevent the undo.
+        with suppress(Error):
+            if not await self._holds_rows():
+                self._was_seen_without_rows = True
 
     async def _watch(self) -> None:
         while True:

@@ -111,7 +111,9 @@ class Scope:
         try:
             self.keeper.stop()
             # Nothing is freed after a loss, but also by the repeat of a release that went through.
-            if released == 0 and self.keeper.was_granted and not self.keeper.certain_loss:
+            # And a lease that lapses ends in one partition first, so a release can free the rest.
+            may_be_lost = released == 0 or doubt is not None
+            if may_be_lost and self.keeper.was_granted and not self.keeper.certain_loss:
                 await self._ask_if_taken()
         finally:
             self._scopes.finish(self.xid)
@@ -123,7 +125,8 @@ class Scope:
         try:
             await self.release()
         except Error as second:
-            if not isinstance(failure, LocksLostError) or not isinstance(second, LocksLostError):
+            tells_of_loss = isinstance(failure, LocksLostError | RollbackFailedError)
+            if not (tells_of_loss and isinstance(second, LocksLostError)):
                 failure.add_note(f"while releasing {self.xid}: {second}")
 
     async def mark(self) -> None:
@@ -133,7 +136,9 @@ class Scope:
         try:
             await self._call(mark)
         except ClosedError as lost:
-            raise self._too_late_to_undo(lost) from lost
+            too_late = self._too_late_to_undo(lost)
+            self._scopes.finish(self.xid)
+            raise too_late from lost
         except (Error, asyncio.CancelledError) as failure:
             # Until the mark is confirmed, a lease could lapse under changes that were never undone.
             self._scopes.finish_in_background(self.xid, mark)
@@ -146,7 +151,11 @@ class Scope:
         except asyncio.CancelledError as cancelled:
             raise await self.give_up_undo(cancelled) from cancelled
         if gone:
-            raise self._too_late_to_undo(gone) from gone
+            too_late = self._too_late_to_undo(gone)
+            # An acquire that was waiting may have been granted since the loss. The mark would keep
+            # its rows for good.
+            await self.release_after(too_late)
+            raise too_late from gone
 
     async def give_up_undo(self, failure: BaseException) -> RollbackFailedError:
         if self._is_marked:
@@ -170,7 +179,6 @@ class Scope:
 
     def _too_late_to_undo(self, why: ClosedError) -> RollbackFailedError:
         self.keeper.refused(why)
-        self._scopes.finish(self.xid)
         return self._rollback_failed(
             f"{self.xid} was not undone, because its rows were lost and may have new holders: {why}"
         )

@@ -25,6 +25,9 @@ final class Keeper {
   /** A server's word that the rows or their lease are gone, or null. */
   private LocksLostException certainLoss;
 
+  /** A row that is granted after that does not bring back the others. */
+  private volatile boolean wasSeenWithoutRows;
+
   private CompletableFuture<?> firstRenewal = CompletableFuture.completedFuture(null);
   private boolean wasGranted;
   private boolean isEnding;
@@ -92,20 +95,19 @@ final class Keeper {
    * an xid whose rows someone else has released. It blocks.
    */
   void confirmStillHeld() {
-    boolean hasNoRows = wasGranted() && isListedWithoutRows();
+    if (wasGranted()) {
+      Futures.join(noteIfWithoutRows());
+    }
     Throwable knownLoss = certainLoss().map(Throwable::getCause).orElse(null);
     if (knownLoss instanceof ClosedException) {
       throw (ClosedException) knownLoss;
     }
-    if (hasNoRows) {
+    if (wasSeenWithoutRows) {
       throw releasedByAnother();
     }
   }
 
-  /**
-   * Throws {@link LocksLostException} unless a release that freed nothing can be the repeat of one
-   * whose answer was lost. It blocks.
-   */
+  /** Throws {@link LocksLostException} unless only a release has closed the xid. It blocks. */
   void confirmNotTaken() {
     try {
       Futures.join(askWhatClosedIt());
@@ -116,13 +118,16 @@ final class Keeper {
     }
   }
 
-  private boolean isListedWithoutRows() {
-    try {
-      return Futures.join(listOneLock()).items().isEmpty();
-    } catch (RowlockException unknown) {
-      // A listing needs every partition, and an unrelated one must not prevent the undo.
-      return false;
-    }
+  /** Never fails: a listing needs every partition, and an unrelated one must not stop an undo. */
+  private CompletableFuture<?> noteIfWithoutRows() {
+    return listOneLock()
+        .handle(
+            (held, failure) -> {
+              if (failure == null && held.items().isEmpty()) {
+                wasSeenWithoutRows = true;
+              }
+              return null;
+            });
   }
 
   private synchronized LocksLostException lose(Throwable why) {
@@ -182,6 +187,10 @@ final class Keeper {
     } else {
       lapseAlarm.cancel(false);
       refused(failure);
+      if (failure instanceof NoLeaseException) {
+        // Someone else's mark ends a lease as their release does, but leaves the rows for an undo.
+        noteIfWithoutRows();
+      }
     }
   }
 

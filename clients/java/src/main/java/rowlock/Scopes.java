@@ -146,19 +146,27 @@ final class Scopes {
     transaction.keeper().ending();
     try {
       Futures.join(cluster.call(mark));
-      transaction.keeper().marked();
-      transaction.keeper().confirmStillHeld();
     } catch (ClosedException lost) {
       finish(transaction);
-      throw new RollbackFailedException(
-          xid
-              + " was not undone, because its rows were lost and may have new holders: "
-              + lost.getMessage(),
-          lost);
+      throw tooLateToUndo(xid, lost);
     } catch (RowlockException failure) {
       // Until the mark is confirmed, a lease could lapse under changes that were never undone.
       finishInBackground(transaction, mark);
       throw stillHeld(xid, "it could not be marked rollbacking", failure);
+    }
+    transaction.keeper().marked();
+    try {
+      transaction.keeper().confirmStillHeld();
+    } catch (ClosedException lost) {
+      RollbackFailedException tooLate = tooLateToUndo(xid, lost);
+      try {
+        // An acquire that was waiting may have been granted since the loss. The mark would keep its
+        // rows for good.
+        release(transaction);
+      } catch (RowlockException ofTheRelease) {
+        tooLate.addSuppressed(ofTheRelease);
+      }
+      throw tooLate;
     }
   }
 
@@ -195,9 +203,11 @@ final class Scopes {
     }
     try {
       keeper.stop();
-      // A doubt no longer counts: if the release found the rows, they were held throughout.
       throwIfPresent(keeper.certainLoss());
-      if (released == 0 && keeper.wasGranted()) {
+      // Nothing is freed after a loss, but also by the repeat of a release that went through. And a
+      // lease that lapses ends in one partition first, so a release can free the rest.
+      boolean mayBeLost = released == 0 || reported.isPresent();
+      if (mayBeLost && keeper.wasGranted()) {
         keeper.confirmNotTaken();
       }
     } finally {
@@ -239,6 +249,14 @@ final class Scopes {
       unfinished.remove(transaction);
       notifyAll();
     }
+  }
+
+  private static RollbackFailedException tooLateToUndo(String xid, ClosedException lost) {
+    return new RollbackFailedException(
+        xid
+            + " was not undone, because its rows were lost and may have new holders: "
+            + lost.getMessage(),
+        lost);
   }
 
   private static RollbackFailedException stillHeld(String xid, String why, Throwable cause) {

@@ -124,6 +124,26 @@ class TransactionTest {
   }
 
   @Test
+  void afterDoubtReleaseThatFreesRowsStillAsksAboutTheRest() throws Exception {
+    replies.put("/v1/renew", UNAVAILABLE);
+    replies.put(
+        RELEASE,
+        visit -> {
+          replies.put("/v1/renew", closed("expired"));
+          visit.answer(200, "{'released': 1}");
+        });
+    CompletableFuture<LocksLostException> result =
+        run(
+            LEASED,
+            tx -> {
+              tx.acquire("shop", ROW);
+              return tx.lost().toCompletableFuture().join();
+            });
+    Throwable cause = ScriptedServer.failure(LocksLostException.class, result).getCause();
+    assertEquals("expired", assertInstanceOf(ClosedException.class, cause).reason());
+  }
+
+  @Test
   void closingNamesTransactionWhoseReleaseWasRefusedInTheBackground() throws Exception {
     CompletableFuture<String> result =
         client.async().transaction(tx -> CompletableFuture.completedFuture(tx.xid()));

@@ -260,6 +260,25 @@ class TransactionTrial {
     assertEquals("next", held().get(0).xid());
   }
 
+  @ParameterizedTest
+  @ValueSource(booleans = {false, true})
+  void rowThatIsGrantedAfterLossAllowsNoUndoAndIsReleased(boolean hasLease) {
+    Transaction.Work<Void, Exception> work =
+        tx -> {
+          takeRowWithUndo(tx);
+          client.releaseTransaction(tx.xid());
+          tx.lost().toCompletableFuture().get();
+          // It looks for its rows just after it has reported that its lease is gone.
+          Await.sleep(LEASE.toMillis());
+          client.acquire(Acquire.of(tx.xid(), 2, "shop", Rows.of("stock", 8)));
+          throw new IOException("declined");
+        };
+    TransactionOptions options = hasLease ? LEASED : TransactionOptions.defaults();
+    assertThrows(RollbackFailedException.class, () -> client.transaction(options, work));
+    assertTrue(undone.isEmpty());
+    assertEquals(0, held().size());
+  }
+
   @Test
   void acquireAfterKnownLossTakesNothing() {
     Transaction.Work<Void, Exception> work =
