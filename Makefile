@@ -22,7 +22,7 @@ SEATA_PROGRAM = java -cp "target/test-classes:$$(cat target/bank.classpath)"
 
 help:
 	@echo 'make demo           move money between two databases, without global locks and with them'
-	@echo 'make test           run every test'
+	@echo 'make test           run the tests of the crate and of all clients'
 	@echo 'make test-upgrade   build the previous release, and upgrade from it under faults'
 	@echo 'make test-citus     test partitions on a cluster of Citus, which must be installed'
 	@echo 'make serve          serve locks and the console on http://127.0.0.1:7491'
