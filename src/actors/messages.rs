@@ -213,7 +213,8 @@ impl Handler<GetStats> for LockManager {
 /// Stops the coordinator, and keeps all locks.
 ///
 /// Waiters and later requests are answered `unavailable`, and the other admitted requests run their
-/// course. The reply comes when everyone has been answered, so within the request timeout.
+/// course. The reply comes when everyone has been answered, so within the request timeout. The
+/// connections close after that, and a statement of a background job may run until they have.
 #[derive(Debug, Default)]
 #[must_use = "a message does nothing until it is sent"]
 pub struct Shutdown(Option<oneshot::Sender<()>>);

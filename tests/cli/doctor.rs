@@ -49,7 +49,7 @@ async fn a_long_rollback_is_told_from_an_old_lock_that_was_just_marked() {
 async fn settings_that_break_the_guarantees_come_with_their_remedy() {
     let cluster = Cluster::new().await;
     let database = Database::at(cluster.url()).await;
-    database.locks().await.shutdown().await;
+    database.migrate().await;
     finish(&mut rowlock_on(&database, "doctor")).await.exits(0).hides("PROBLEM");
 
     cluster.set("full_page_writes", "off").await;
@@ -73,7 +73,7 @@ async fn it_creates_no_table_where_there_is_none() {
 async fn whatever_holds_vacuum_back_is_named_in_any_database_and_to_any_role() {
     let cluster = Cluster::new().await;
     let database = Database::at(cluster.url()).await;
-    database.locks().await.shutdown().await;
+    database.migrate().await;
     let (admin, schema) = (database.client().await, database.schema());
     admin.batch_execute("CREATE DATABASE other").await.unwrap();
     let app = format!(
@@ -179,7 +179,7 @@ async fn a_server_that_cannot_listen_for_wake_ups_says_so_in_the_log_and_a_metri
 async fn following_the_advice_on_vacuum_clears_the_finding() {
     let cluster = Cluster::new().await;
     let database = Database::at(cluster.url()).await;
-    database.locks().await.shutdown().await;
+    database.migrate().await;
     let (admin, schema) = (database.client().await, database.schema());
     let app = format!(
         "CREATE USER app; GRANT USAGE ON SCHEMA {schema} TO app;
@@ -204,7 +204,7 @@ async fn following_the_advice_on_vacuum_clears_the_finding() {
 #[tokio::test]
 async fn a_database_in_which_no_lock_can_be_taken_is_a_problem() {
     let database = Database::new().await;
-    database.locks().await.shutdown().await;
+    database.migrate().await;
     let client = database.client().await;
     client.batch_execute("BEGIN; LOCK TABLE lock_table IN SHARE MODE").await.unwrap();
 

@@ -91,7 +91,7 @@ async fn text_that_the_encoding_lacks_is_invalid_by_its_field_and_harms_no_neigh
 #[tokio::test]
 async fn a_statement_timeout_of_the_database_is_named_as_the_cause() {
     let database = Database::new().await;
-    database.locks().await.shutdown().await;
+    database.migrate().await;
     let dawdle = "
         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN PERFORM pg_sleep(60); RETURN NULL; END';

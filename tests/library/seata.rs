@@ -64,7 +64,7 @@ impl Seata {
 }
 
 async fn migrate(database: &Database) {
-    Migration::plan(database.config()).await.unwrap().apply().await.unwrap();
+    database.migrate().await;
 }
 
 /// A table that was adopted while Seata held `Orders:1`.

@@ -45,10 +45,10 @@ async fn two_tables_in_one_schema_share_nothing() {
 
 #[tokio::test]
 async fn a_database_from_a_newer_release_is_refused_untouched() {
-    let stage = Stage::new().await;
-    stage.take("ann", 1, "orders:1").await;
-    stage.locks().shutdown().await;
-    stage.sql("UPDATE lock_table_meta SET version = 99; DELETE FROM lock_table_sessions").await;
+    let stage = Stage::of(0).await;
+    stage.database.migrate().await;
+    stage.sql("INSERT INTO lock_table (row_key, xid, branch_id) VALUES ('k', 'ann', 1)").await;
+    stage.sql("UPDATE lock_table_meta SET version = 99").await;
 
     let refusals = [
         Locks::connect(stage.database.config()).await.unwrap_err(),
@@ -74,7 +74,7 @@ async fn a_user_without_ddl_rights_can_do_everything_but_create_the_table() {
     let refusal = Locks::connect(as_app(database.config())).await.unwrap_err();
     assert!(refusal.to_string().contains("permission denied"), "{refusal}");
 
-    Migration::plan(database.config()).await.unwrap().apply().await.unwrap();
+    database.migrate().await;
     let grants = format!(
         "GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA {schema} TO app;
          GRANT USAGE ON ALL SEQUENCES IN SCHEMA {schema} TO app"

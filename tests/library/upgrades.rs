@@ -1,7 +1,7 @@
 //! A database of the first release is upgraded so that both releases can use it.
 
 use futures_util::{FutureExt, future::join_all};
-use rowlock::{Config, Locks, Migration, SetupError};
+use rowlock::{Config, Locks, SetupError};
 use tokio_postgres::Client;
 
 use crate::{
@@ -85,7 +85,7 @@ async fn a_user_who_may_not_upgrade_is_told_to_migrate_and_needs_no_new_rights_a
     assert!(matches!(refusal, SetupError::NotUpgraded { .. }), "{refusal}");
     assert!(refusal.to_string().contains("rowlock migrate"), "{refusal}");
 
-    Migration::plan(database.config()).await.unwrap().apply().await.unwrap();
+    database.migrate().await;
     let stage = Stage::on(database, 1, |_| as_app.clone()).await;
     stage.take("zoe", 1, "orders:9").await;
     stage.locks().ready().await.unwrap();

@@ -5,7 +5,7 @@
 use std::{any::Any, env, error::Error, sync::Arc, thread, time::Duration};
 
 use bb8::ManageConnection;
-use rowlock::{Config, Locks};
+use rowlock::{Config, Locks, Migration};
 use tokio::time::{sleep, timeout};
 use tokio_postgres::{Client, error::SqlState};
 
@@ -55,6 +55,13 @@ impl Database {
     /// The default settings, in this schema.
     pub fn config(&self) -> Config {
         Config::new(&self.url).schema(&self.schema)
+    }
+
+    /// Creates the tables with no coordinator. One that has been shut down would not do: a
+    /// statement of its background jobs may still be running in the server.
+    pub async fn migrate(&self) {
+        let migration = Migration::plan(self.config()).await.expect("the migration is planned");
+        migration.apply().await.expect("the migration is applied");
     }
 
     /// Starts one more coordinator.
