@@ -44,9 +44,14 @@ impl Queue {
             if seen == before {
                 continue;
             }
-            // There is no telling which of the two is newer, so ask again.
+            // There is no telling which of the two is newer, so ask again. But a handoff's outcome
+            // will be newer than both, and on a hot row each new look would meet the next handoff.
             if line.believed_at > asked || self.lines.is_being_tried(row) {
-                self.probe.refresh([row.clone()]);
+                let awaits_handoff = before == Belief::Free
+                    && seen.holder().is_some_and(|holder| self.is_handing_over(holder, row));
+                if !awaits_handoff {
+                    self.probe.refresh([row.clone()]);
+                }
                 continue;
             }
             if before.holder().is_some() && before.holder() != seen.holder() {
@@ -55,6 +60,10 @@ impl Queue {
             self.believe(row, seen);
         }
         has_missed_a_release
+    }
+
+    fn is_handing_over(&self, xid: &Xid, row: &Row) -> bool {
+        self.handoffs.values().any(|handoff| handoff.xid == *xid && handoff.frees(row))
     }
 
     /// Trying the row at once saves a look, and shows a rollbacking holder just as well.

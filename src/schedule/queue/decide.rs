@@ -126,7 +126,7 @@ impl Queue {
     }
 
     fn is_being_freed(&self, row: &Row) -> bool {
-        self.handoffs.values().any(|freed| freed.binary_search(row).is_ok())
+        self.handoffs.values().any(|handoff| handoff.frees(row))
     }
 
     /// Whether this coordinator may take the rows without asking if another has waited longer.
@@ -145,8 +145,10 @@ impl Queue {
         let starts_waiting = self.start_waiting(ticket, now);
         if starts_waiting && !had_lines {
             // Its other rows may have holders too: rollbacking ones, or ones that close a cycle.
-            let unknown = ticket.rows().iter().filter(|row| self.belief(row) == Belief::Free);
-            let unknown: Vec<_> = unknown.cloned().collect();
+            // A row in a handoff needs no look, because the handoff's outcome says who has it.
+            let is_unknown =
+                |row: &&Row| self.belief(row) == Belief::Free && !self.is_being_freed(row);
+            let unknown: Vec<Row> = ticket.rows().iter().filter(is_unknown).cloned().collect();
             self.probe.refresh(unknown);
         }
     }

@@ -15,6 +15,8 @@ mod decide;
 mod lines;
 mod outcomes;
 mod probe;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -43,8 +45,8 @@ pub(crate) struct Queue {
     to_offer: Vec<Row>,
     /// The requests that have started to wait, by xid.
     waiting: BTreeSet<(Option<Xid>, Id)>,
-    /// The releases in flight, each with the rows that it is expected to free, sorted.
-    handoffs: BTreeMap<Id, Vec<Row>>,
+    /// The releases in flight.
+    handoffs: BTreeMap<Id, Handoff>,
     /// When to consider a request again, whatever else happens.
     timers: BTreeSet<(Instant, Id)>,
     /// Counts events, to tell whether a look is older than a belief.
@@ -64,6 +66,19 @@ struct Entry {
     has_stalled: bool,
     /// The holder that a waiting check saw last.
     last_holder: Option<Xid>,
+}
+
+/// A release of rows that requests wait for.
+struct Handoff {
+    xid: Xid,
+    /// The rows that it is expected to free, sorted.
+    rows: Vec<Row>,
+}
+
+impl Handoff {
+    fn frees(&self, row: &Row) -> bool {
+        self.rows.binary_search(row).is_ok()
+    }
 }
 
 impl Queue {
@@ -104,9 +119,10 @@ impl Queue {
                 self.to_consider.insert(id);
             }
             Command::Handoff { release, rows } => {
+                let xid = release.xid().expect("a release has an xid").clone();
                 // If the release frees less than was hoped, the waiters' attempts say so.
-                self.forget_holder(release.xid().expect("a release has an xid"), &rows);
-                self.handoffs.insert(release.id, rows);
+                self.forget_holder(&xid, &rows);
+                self.handoffs.insert(release.id, Handoff { xid, rows });
                 self.jobs.push(Job::Update(release));
             }
             Command::Released { xid, rows } => self.forget_holder(&xid, &rows),

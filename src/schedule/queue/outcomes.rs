@@ -45,7 +45,7 @@ impl Queue {
     }
 
     fn settle_handoff(&mut self, release: &Ticket, outcome: Outcome) {
-        let rows = self.handoffs.remove(&release.id).expect("it was handed to this queue");
+        let rows = self.handoffs.remove(&release.id).expect("it was handed to this queue").rows;
         let has_freed_all =
             release.request.releases_all() && matches!(outcome, Outcome::Done(Ok(_)));
         if let Outcome::Done(Ok(Answer::Released(released))) = &outcome {
