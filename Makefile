@@ -77,7 +77,7 @@ soak:
 simulate:
 	@scripts/install cc openssl
 	ROWLOCK_TEST_SECONDS=$(or $(SECONDS),$(ROWLOCK_TEST_SECONDS),600) \
-		$(CARGO) test --locked --release --lib simulation -- --nocapture
+		$(CARGO) test --locked --release --lib every_promise -- --nocapture
 
 plots:
 	@scripts/install cc openssl $(SERVER)

@@ -23,7 +23,9 @@ const FIXED_SEEDS: u64 = 120;
 /// Returns the number of steps.
 fn play(seed: u64) -> usize {
     panic::catch_unwind(|| World::new(seed).run()).unwrap_or_else(|_| {
-        panic!("replay with: ROWLOCK_TEST_SEED={seed} cargo test --lib simulation -- --nocapture")
+        panic!(
+            "replay with: ROWLOCK_TEST_SEED={seed} cargo test --lib every_promise -- --nocapture"
+        )
     })
 }
 
