@@ -93,6 +93,30 @@ pub struct Lock {
     pub age: Duration,
 }
 
+#[cfg(test)]
+impl Lock {
+    /// A lock with only what the scheduler reads of one.
+    pub(crate) fn bare(
+        (resource, row): &(super::Resource, super::Row),
+        xid: &Xid,
+        status: Status,
+    ) -> Self {
+        Self {
+            row_key: String::new(),
+            resource_id: resource.masked(),
+            table: row.table.to_string(),
+            pk: row.pk.to_string(),
+            xid: xid.clone(),
+            transaction_id: None,
+            branch_id: 0.into(),
+            owner: None,
+            status,
+            since: SystemTime::UNIX_EPOCH,
+            age: Duration::ZERO,
+        }
+    }
+}
+
 impl fmt::Display for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (table, pk, resource) = (Shown(&self.table), Shown(&self.pk), Shown(&self.resource_id));

@@ -10,11 +10,11 @@ use tokio_postgres::Client;
 use super::{
     callers::Callers,
     seeds,
-    table::{self, Table, bare_lock, key},
+    table::{self, Table, key},
 };
 use crate::{
     config::Config,
-    model::{Answer, Attempt, Look, Outcome, Request, Status, Write},
+    model::{Answer, Attempt, Lock, Look, Outcome, Request, Status, Write},
     store::{self, Store},
 };
 
@@ -107,7 +107,7 @@ fn comparable(mut outcomes: Vec<Outcome>) -> Vec<Outcome> {
             Outcome::Seen(holders) => {
                 for lock in holders.iter_mut().map(|holder| &mut holder.lock) {
                     let key = key(&lock.resource_id, &lock.table, &lock.pk);
-                    *lock = bare_lock(&key, &lock.xid, lock.status);
+                    *lock = Lock::bare(&key, &lock.xid, lock.status);
                 }
             }
             _ => {}

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::{Duration, UNIX_EPOCH},
+    time::Duration,
 };
 
 use crate::model::{
@@ -184,28 +184,11 @@ impl Table {
     fn holders(&self, keys: &[Key], except: Option<&Xid>) -> Vec<Holder> {
         let holder = |(index, key): (usize, &Key)| {
             let Hold { xid, status, .. } = self.blocker(key, except)?;
-            Some(Holder { index, lock: bare_lock(key, xid, *status) })
+            Some(Holder { index, lock: Lock::bare(key, xid, *status) })
         };
         let mut holders: Vec<Holder> = keys.iter().enumerate().filter_map(holder).collect();
         holders.sort_by_key(|holder| holder.lock.status != Status::Rollbacking);
         holders
-    }
-}
-
-/// A lock with only what the model knows of one.
-pub fn bare_lock((resource, row): &Key, xid: &Xid, status: Status) -> Lock {
-    Lock {
-        row_key: String::new(),
-        resource_id: resource.masked(),
-        table: row.table.to_string(),
-        pk: row.pk.to_string(),
-        xid: xid.clone(),
-        transaction_id: None,
-        branch_id: 0.into(),
-        owner: None,
-        status,
-        since: UNIX_EPOCH,
-        age: Duration::ZERO,
     }
 }
 

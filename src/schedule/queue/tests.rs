@@ -2,14 +2,14 @@
 
 use std::{
     sync::Arc,
-    time::{Duration, Instant, UNIX_EPOCH},
+    time::{Duration, Instant},
 };
 
 use super::Queue;
 use crate::{
     model::{
         Acquire, Answer, Grant, Holder, Lock, Outcome, ReleaseBranch, ReleaseTransaction, Released,
-        Request, Row, Status, Xid,
+        Request, Resource, Row, Status, Xid,
     },
     schedule::{
         holders::Holders,
@@ -29,24 +29,12 @@ fn xid(name: &str) -> Xid {
     name.parse().unwrap()
 }
 
-fn stock() -> Row {
-    Row { table: "stock".into(), pk: "1".into() }
+fn shop() -> Resource {
+    "shop".parse().unwrap()
 }
 
-fn lock_of(name: &str, status: Status) -> Lock {
-    Lock {
-        row_key: "shop^^^stock^^^1".into(),
-        resource_id: "shop".into(),
-        table: "stock".into(),
-        pk: "1".into(),
-        xid: xid(name),
-        transaction_id: None,
-        branch_id: 1.into(),
-        owner: None,
-        status,
-        since: UNIX_EPOCH,
-        age: Duration::ZERO,
-    }
+fn stock() -> Row {
+    Row { table: "stock".into(), pk: "1".into() }
 }
 
 fn release_all(name: &str) -> Request {
@@ -59,7 +47,7 @@ fn release_branch(name: &str) -> Request {
 
 impl HotRow {
     fn new() -> Self {
-        let queue = Queue::new("shop".parse().unwrap(), Holders::default());
+        let queue = Queue::new(shop(), Holders::default());
         let mut row = Self { queue, now: Instant::now(), last_id: 0 };
         row.admit("bob");
         let [attempt] = row.jobs();
@@ -75,8 +63,7 @@ impl HotRow {
     }
 
     fn admit(&mut self, name: &str) {
-        let acquire =
-            Acquire::new(xid(name), 1, "shop".parse().unwrap(), "stock:1".parse().unwrap());
+        let acquire = Acquire::new(xid(name), 1, shop(), "stock:1".parse().unwrap());
         let ticket = self.ticket(Request::Acquire(acquire.wait(Duration::from_secs(1))));
         self.queue.handle(Command::Admit(ticket));
     }
@@ -100,7 +87,7 @@ impl HotRow {
     }
 
     fn report(&mut self, job: Job, name: &str, status: Status) {
-        let lock = lock_of(name, status);
+        let lock = Lock::bare(&(shop(), stock()), &xid(name), status);
         self.queue.settle(job, Outcome::Seen(vec![Holder { index: 0, lock }]), self.now);
     }
 
